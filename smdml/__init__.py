@@ -1,0 +1,1 @@
+"""Structural models whose parameters are networks of the characteristics."""
