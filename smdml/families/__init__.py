@@ -1,0 +1,1 @@
+"""Each distribution's log-likelihood and outcomes, given its indices."""

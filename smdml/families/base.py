@@ -1,0 +1,47 @@
+"""What every distribution provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from torch import Tensor
+
+
+class Family(ABC):
+    """The distribution of an outcome, given its indices.
+
+    Rows come last. ``y`` is (c, n): the outcome, then whatever else the row brings, such as its
+    limits or its choice set. ``eta`` is (m, n): the indices, which are linear in the parameters.
+
+    A family's *outcomes* (a mean, probabilities) are further methods ``name(y, eta)`` that return
+    (n,) or (q, n). They never read the outcome itself, so they serve for new data too.
+    Every method must work in float32 and float64, on any device.
+    """
+
+    #: Indices that may run off to infinity, where the family becomes a simpler one.
+    edge_indices: ClassVar[tuple[int, ...]] = ()
+
+    @abstractmethod
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Return each row's log-likelihood, shape (n,)."""
+
+    @abstractmethod
+    def start(self, y: Tensor) -> Tensor:
+        """Return indices near which to begin the search, shape (m, n) or (m, 1)."""
+
+    def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
+        """Return `y` with the outcome at its quantile `u` (n,): a draw, where `u` is uniform."""
+        raise NotImplementedError(f"{type(self).__name__} cannot draw outcomes.")
+
+    def quadrature(self, y: Tensor, eta: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Return outcomes (c, n) and their probabilities (n,), for the expected information.
+
+        Without any, the observed Hessian takes its place, which loses nothing where that Hessian
+        does not contain the outcome.
+        """
+        return []
+
+    def profile(self, y: Tensor, eta: Tensor, weights: Tensor) -> Family:
+        """Return the family with any scale that is not a parameter set to its estimate."""
+        return self

@@ -1,0 +1,111 @@
+"""The choice of one among J alternatives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from smdml.families.base import Family
+from smdml.numerics import LOG_ZERO
+
+
+@dataclass(frozen=True)
+class LogitChoice(Family):
+    """Pⱼ = exp(Vⱼ) / Σₖ exp(Vₖ), over the available alternatives.
+
+    ``y`` is (1 + J, n): the chosen alternative's number, then 1 or 0 for each one's availability.
+    ``eta`` is (J, n): the utilities V.
+    """
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        return self.log_probabilities(y, eta).gather(0, y[:1].long()).squeeze(0)
+
+    def start(self, y: Tensor) -> Tensor:
+        return y.new_zeros(len(y) - 1, 1)
+
+    def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
+        cumulative = self.probabilities(y, eta).cumsum(0)
+        chosen = (u * cumulative[-1] >= cumulative[:-1]).sum(0, keepdim=True)
+        return torch.cat([chosen.to(y.dtype), y[1:]])
+
+    def log_probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
+        """log Pⱼ, shape (J, n)."""
+        return _mask(eta, y[1:]).log_softmax(0)
+
+    def probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Pⱼ, shape (J, n)."""
+        return self.log_probabilities(y, eta).exp()
+
+    def logsum(self, y: Tensor, eta: Tensor) -> Tensor:
+        """The expected maximum of utility, up to a constant."""
+        return _mask(eta, y[1:]).logsumexp(0)
+
+
+@dataclass(frozen=True)
+class NestedChoice(LogitChoice):
+    """Pⱼ = P(j | g) P(g), with P(j | g) ∝ exp(Vⱼ/λ_g), P(g) ∝ exp(λ_g I_g).
+
+    I_g = log Σₖ exp(Vₖ/λ_g) is nest g's inclusive value. `nests` lists each nest's alternatives,
+    and holds every alternative once. ``eta`` is the J utilities, then a λ for each nest of
+    two or more alternatives.
+    """
+
+    nests: tuple[tuple[int, ...], ...]
+
+    def start(self, y: Tensor) -> Tensor:
+        lambdas = y.new_ones(sum(len(nest) > 1 for nest in self.nests), 1)
+        return torch.cat([super().start(y), lambdas])
+
+    def quadrature(self, y: Tensor, eta: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [
+            (torch.cat([torch.full_like(y[:1], j), y[1:]]), probability)
+            for j, probability in enumerate(self.probabilities(y, eta))
+        ]
+
+    def levels(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return log P(j | g) (J, n), I_g (G, n) and the nests' utilities λ_g I_g (G, n)."""
+        available = y[1:]
+        utilities, given = eta.split([len(available), len(eta) - len(available)])
+        remaining = iter(given)
+        ones = torch.ones_like(y[0])
+        lambdas = torch.stack([next(remaining) if len(nest) > 1 else ones for nest in self.nests])
+        member = self._membership(eta)
+        scaled = _mask(utilities / (member.T @ lambdas), available)
+        peak = torch.stack([scaled.detach()[list(nest)].amax(0) for nest in self.nests])
+        scaled = scaled - member.T @ peak
+        log_total = (member @ scaled.exp()).log()
+        offered = member @ available
+        inclusive = (peak + log_total) * (offered > 0)
+        conditional = _mask(scaled - member.T @ log_total, available)
+        return conditional, inclusive, _mask(lambdas * inclusive, offered)
+
+    def log_probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
+        conditional, _, upper = self.levels(y, eta)
+        return conditional + self._membership(eta).T @ upper.log_softmax(0)
+
+    def logsum(self, y: Tensor, eta: Tensor) -> Tensor:
+        return self.levels(y, eta)[2].logsumexp(0)
+
+    def nest_probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(g), shape (G, n)."""
+        return self.levels(y, eta)[2].softmax(0)
+
+    def conditional_probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(j | g), shape (J, n)."""
+        return self.levels(y, eta)[0].exp()
+
+    def inclusive_values(self, y: Tensor, eta: Tensor) -> Tensor:
+        """I_g, shape (G, n): −inf for a nest with nothing available."""
+        offered = self._membership(eta) @ y[1:]
+        return self.levels(y, eta)[1].masked_fill(offered == 0, -torch.inf)
+
+    def _membership(self, like: Tensor) -> Tensor:
+        """Return (G, J), with 1 where nest g holds alternative j."""
+        alternatives = range(sum(map(len, self.nests)))
+        return like.new_tensor([[j in nest for j in alternatives] for nest in self.nests])
+
+
+def _mask(values: Tensor, available: Tensor) -> Tensor:
+    return values.masked_fill(available == 0, LOG_ZERO)

@@ -1,0 +1,114 @@
+"""Normal outcomes, seen in full or censored."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from numpy.polynomial.hermite_e import hermegauss
+from torch import Tensor
+from torch.special import ndtr, ndtri
+
+from smdml.families.base import Family
+from smdml.numerics import LOG_SQRT_2PI, log_ndtr
+
+
+@dataclass(frozen=True)
+class Normal(Family):
+    """Least squares. ``y`` is (1, n); ``eta`` is (1, n), the mean. σ is profiled out."""
+
+    sigma: float = 1.0
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        z = (y[0] - eta[0]) / self.sigma
+        return -0.5 * z * z - (math.log(self.sigma) + LOG_SQRT_2PI)
+
+    def start(self, y: Tensor) -> Tensor:
+        return y
+
+    def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
+        return eta + self.sigma * ndtri(u)
+
+    def profile(self, y: Tensor, eta: Tensor, weights: Tensor) -> Normal:
+        variance = (y[0] - eta[0]).square() @ weights / weights.sum()
+        # An exact fit leaves rounding error alone, and that is its scale.
+        rounding = 1e-15 * float(y.abs().max()) or 1e-15
+        return Normal(max(math.sqrt(variance), rounding))
+
+    def mean(self, y: Tensor, eta: Tensor) -> Tensor:
+        """E[y]."""
+        return eta[0]
+
+
+@dataclass(frozen=True)
+class CensoredNormal(Family):
+    """A normal outcome that is recorded at its limit when it falls beyond it.
+
+    ``y`` is (3, n): value, left limit, right limit; an absent limit is infinite.
+    ``eta`` is (2, n): the latent mean and the log of its standard deviation.
+    """
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        value, left, right = y
+        mean, log_sigma = eta
+        # A censored value equals its limit, so no infinity reaches a gradient.
+        z = (value - mean) * torch.exp(-log_sigma)
+        log_density = -0.5 * z * z - log_sigma - LOG_SQRT_2PI
+        log_tail = log_ndtr(torch.where(value <= left, z, -z))
+        return torch.where((left < value) & (value < right), log_density, log_tail)
+
+    def start(self, y: Tensor) -> Tensor:
+        return torch.stack([y[0], y[0].std().log().expand_as(y[0])])
+
+    def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
+        _, left, right = y
+        value = torch.clamp(eta[0] + eta[1].exp() * ndtri(u), left, right)
+        return torch.stack([value, left, right])
+
+    def quadrature(self, y: Tensor, eta: Tensor) -> list[tuple[Tensor, Tensor]]:
+        below, upto = ndtr(_standard_limits(y, eta))
+        # Each limit is an atom; between them, Gauss–Hermite nodes on the scale of quantiles.
+        nodes = [(below / 2, below), ((1 + upto) / 2, 1 - upto)]
+        nodes += [(torch.lerp(below, upto, u), (upto - below) * p) for u, p in _QUANTILE_NODES]
+        return [(self.quantile(y, eta, u.clamp(1e-15, 1 - 1e-15)), p) for u, p in nodes]
+
+    def latent(self, y: Tensor, eta: Tensor) -> Tensor:
+        """E[y*], the mean before censoring."""
+        return eta[0]
+
+    def prob(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(left < y < right)."""
+        return _log_between(*_standard_limits(y, eta)).exp()
+
+    def truncated(self, y: Tensor, eta: Tensor) -> Tensor:
+        """E[y | left < y < right] = μ + σ (φ(a) − φ(b)) / (Φ(b) − Φ(a))."""
+        limits = _standard_limits(y, eta)
+        at_left, at_right = torch.exp(-0.5 * limits**2 - LOG_SQRT_2PI - _log_between(*limits))
+        return eta[0] + eta[1].exp() * (at_left - at_right)
+
+    def observed(self, y: Tensor, eta: Tensor) -> Tensor:
+        """E[y], the mean of the outcome as recorded."""
+        a, b = _standard_limits(y, eta)
+        left, right = y[1:].nan_to_num(posinf=0.0, neginf=0.0)
+        return left * ndtr(a) + right * ndtr(-b) + self.prob(y, eta) * self.truncated(y, eta)
+
+
+def _standard_limits(y: Tensor, eta: Tensor) -> Tensor:
+    """Return the limits in standard deviations from the mean, an absent one far but finite."""
+    limits = y[1:]
+    z = (limits.nan_to_num(posinf=0.0, neginf=0.0) - eta[0]) * torch.exp(-eta[1])
+    return torch.where(limits.isfinite(), z, 1e6 * limits.sign())
+
+
+def _log_between(a: Tensor, b: Tensor) -> Tensor:
+    """Return log(Φ(b) − Φ(a)), working in the lower tail, where Φ keeps its digits."""
+    flip = a + b > 0
+    low, high = log_ndtr(torch.where(flip, -b, a)), log_ndtr(torch.where(flip, -a, b))
+    return high + torch.log(-torch.expm1(low - high))
+
+
+_QUANTILE_NODES = [
+    (0.5 * math.erfc(-z / math.sqrt(2)), float(weight) / math.sqrt(2 * math.pi))
+    for z, weight in zip(*hermegauss(5), strict=True)
+]

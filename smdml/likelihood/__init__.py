@@ -1,0 +1,1 @@
+"""From θ to indices; scores and Hessians; the classical maximum-likelihood estimate."""

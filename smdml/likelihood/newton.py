@@ -1,0 +1,183 @@
+"""The classical maximum-likelihood estimate, by a safeguarded Newton's method."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+from torch import Tensor
+
+from smdml.exceptions import SpecificationError
+from smdml.likelihood.constraints import Constraints
+from smdml.likelihood.likelihood import Likelihood
+from smdml.numerics import own_threads, sum_chunks
+
+Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+#: θ (p,) → the value, the gradient and the Hessian.
+Objective = Callable[[Tensor], tuple[Tensor, ...]]
+
+MAXITER = 200
+#: The squared distance to the maximum, in standard errors, at which the search stops.
+_TOLERANCE = 1e-11
+_WARM_UP_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Where a search ended.
+
+    `at_bound` marks parameters that a bound holds back. `diverging` marks those along which the
+    likelihood rises for ever: separation, or the edge of the parameter space.
+    """
+
+    theta: Array
+    llf: float
+    hessian: Array
+    converged: bool
+    iterations: int
+    at_bound: Mask
+    diverging: Mask
+
+
+@own_threads()
+def maximize(
+    likelihood: Likelihood,
+    constraints: Constraints,
+    start: Array | None = None,
+    maxiter: int = MAXITER,
+) -> Optimum:
+    """Maximise the likelihood within the constraints, from `start` or from the family's own."""
+    unit = float(likelihood.weights.mean())
+    if start is None and len(likelihood) >= 5 * _WARM_UP_ROWS:
+        start = _warm_start(likelihood, constraints, maxiter)
+    if start is None:
+        start = first_guess(likelihood, constraints)
+    return newton(likelihood.totals, constraints, start, maxiter, unit)
+
+
+def first_guess(likelihood: Likelihood, constraints: Constraints) -> Array:
+    """Return the θ whose indices are nearest, by least squares, to the family's start."""
+    fixed = constraints.fixed
+    theta = np.where(fixed, constraints.low, 0.0)
+    gap = likelihood.family.start(likelihood.y) - likelihood.indices(torch.from_numpy(theta))
+    identity = torch.eye(len(gap), dtype=gap.dtype)[:, :, None]
+
+    def moments(rows: slice) -> tuple[Tensor, ...]:
+        part = likelihood[rows]
+        gram = part.indices.total_hessian(identity * part.weights)
+        return part.indices.total_pullback(gap[:, rows] * part.weights), gram
+
+    cross, gram = sum_chunks(moments, len(likelihood), likelihood.indices.width)
+    theta += _ascent(cross.numpy(), gram.numpy(), ~fixed)[0]
+    if constraints.ordered:
+        softness = torch.full((len(theta),), 0.05, dtype=torch.float64)
+        theta = constraints.squash(torch.from_numpy(theta)[:, None], softness)[:, 0].numpy()
+    return theta
+
+
+def newton(
+    objective: Objective,
+    constraints: Constraints,
+    start: Array,
+    maxiter: int = MAXITER,
+    unit: float = 1.0,
+) -> Optimum:
+    """Maximise `objective`, in which one observation has the weight `unit`.
+
+    Each step solves for the parameters that no bound holds back, and is halved until it gains.
+    Every rule is stated in standard errors, so units do not matter.
+    """
+    low, high = constraints.low, constraints.high
+
+    def evaluate(theta: Array) -> tuple[float, Array, Array]:
+        value, gradient, hessian = (part.numpy() for part in objective(torch.from_numpy(theta)))
+        usable = np.isfinite(value + gradient.sum() + hessian.sum())
+        return float(value) if usable else -np.inf, gradient, hessian
+
+    theta = np.clip(start, low, high)
+    value, gradient, hessian = evaluate(theta)
+    if value == -np.inf:
+        raise SpecificationError(
+            "The log-likelihood or its derivatives are not finite where the search starts. "
+            "Give other start_params, or check the values in fixed= and bounds=."
+        )
+    iteration, previous, diverging = 0, np.inf, np.zeros(len(theta), bool)
+    while True:
+        step, concave, held = _bounded_ascent(theta, gradient, -hessian, constraints)
+        decrement = gradient @ step
+        rounding = 1e-13 * abs(value)
+        converged = decrement < _TOLERANCE * unit + 1e-6 * rounding
+        if converged and decrement > 1e-2 * previous:
+            # Near a true maximum Newton's method is far faster than this.
+            diverging = _flattening(
+                step, hessian, evaluate(np.clip(theta + 5 * step, low, high))[2]
+            )
+        if converged or iteration == maxiter:
+            break
+        for halvings in range(60):
+            trial = np.clip(theta + step * 0.5**halvings, low, high)
+            reached = evaluate(trial)
+            if reached[0] >= value + 1e-4 * max(gradient @ (trial - theta), 0) - rounding:
+                break
+        else:
+            break
+        theta, (value, gradient, hessian) = trial, reached
+        iteration, previous = iteration + 1, decrement
+    if converged:
+        theta = np.clip(theta + step, low, high)
+    converged = bool(converged and (concave or diverging.any()))
+    return Optimum(theta, value, hessian, converged, iteration, held & (low < high), diverging)
+
+
+def _warm_start(likelihood: Likelihood, constraints: Constraints, maxiter: int) -> Array | None:
+    """Take the early, inexact steps on a sample of the rows."""
+    rows = np.sort(np.random.default_rng(0).integers(len(likelihood), size=_WARM_UP_ROWS))
+    try:
+        found = maximize(likelihood[torch.from_numpy(rows)], constraints, None, min(maxiter, 15))
+    except SpecificationError:  # a rare outcome may be absent from the sample
+        return None
+    return found.theta if found.converged and not found.diverging.any() else None
+
+
+def _bounded_ascent(
+    theta: Array, gradient: Array, information: Array, constraints: Constraints
+) -> tuple[Array, bool, Mask]:
+    """Return the step, whether the curvature was positive, and the parameters held at a limit."""
+    at_low, at_high = theta <= constraints.low, theta >= constraints.high
+    held = (at_low & (gradient <= 0)) | (at_high & (gradient >= 0))
+    while True:
+        step, concave = _ascent(gradient, information, ~held)
+        outward = (at_low & (step < 0)) | (at_high & (step > 0))
+        if not outward.any():
+            return step, concave, held
+        held = held | outward
+
+
+def _ascent(gradient: Array, information: Array, free: Mask) -> tuple[Array, bool]:
+    """Solve information · step = gradient; curvature that is not positive counts by its size."""
+    step = np.zeros(len(gradient))
+    if not free.any():
+        return step, True
+    gradient, information = gradient[free], information[free][:, free]
+    _, solution, failed = lapack.dposv(information, gradient)
+    if failed:
+        size = np.abs(information.diagonal())
+        scale = np.where(size > 0, size, 1.0) ** -0.5
+        values, vectors = np.linalg.eigh(information * scale * scale[:, None])
+        solution = scale * (vectors @ ((scale * gradient) @ vectors / np.abs(values).clip(1e-8)))
+    step[free] = solution
+    return step, not failed
+
+
+def _flattening(step: Array, hessian: Array, further: Array) -> Mask:
+    """Mark the parameters that make up a step along which the curvature dies away."""
+    curvature = abs(step @ hessian @ step)
+    if abs(step @ further @ step) > 0.5 * curvature:
+        return np.zeros(len(step), bool)
+    # Those that merely adjust to the others move by about the square of this.
+    return step**2 * np.abs(hessian.diagonal()) > 1e-3 * curvature

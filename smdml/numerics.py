@@ -1,0 +1,108 @@
+"""Stable special functions, linear algebra, and work in chunks of rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+#: Stands for the logarithm of zero: a true −inf makes derivatives NaN.
+LOG_ZERO = -1e30
+
+_CHUNK_VALUES = 2**19
+_workers: ContextVar[int] = ContextVar("workers", default=0)
+
+
+def log_ndtr(z: Tensor) -> Tensor:
+    """Return log Φ(z), with two derivatives that hold far into both tails."""
+    negative = z < 0
+    distance = torch.where(negative, -z, z) * math.sqrt(0.5)
+    log_tail = torch.log(0.5 * torch.special.erfcx(distance)) - distance * distance
+    return torch.where(negative, log_tail, torch.log1p(-log_tail.exp()))
+
+
+def inverse_root(matrix: Tensor) -> Tensor:
+    """Return the upper triangular A with AA′ = matrix⁻¹, in any units.
+
+    Curvature that is not positive counts by its size.
+    """
+    scale = matrix.diagonal().abs().clamp_min(1e-300).rsqrt()
+    values, vectors = torch.linalg.eigh(matrix * scale * scale[:, None])
+    lower = torch.linalg.cholesky(vectors * values.abs().clamp_min(1e-13) @ vectors.T)
+    identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+    return scale[:, None] * torch.linalg.solve_triangular(lower.T, identity, upper=True)
+
+
+def row_jacobian(outputs: Tensor, inputs: Tensor) -> Tensor:
+    """Return each row's ∂outputs/∂inputs, shape (q, p, n), from (q, n) and (p, n).
+
+    Rows are independent, so one backward pass gives an output's gradient in all of them.
+    """
+    units = torch.eye(len(outputs), dtype=outputs.dtype, device=outputs.device)[:, :, None]
+    seeds = units.expand(-1, *outputs.shape)
+    return torch.stack([torch.autograd.grad(outputs, inputs, seed, True)[0] for seed in seeds])
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Take torch's threads for `map_chunks`, and hand them back afterwards.
+
+    torch splits each operation among threads that wait for one another, which gains nothing on
+    small tensors and crawls when another process holds a core. Whole chunks have neither fault,
+    and give the same numbers on any number of threads.
+    """
+    threads = torch.get_num_threads()
+    token = _workers.set(_workers.get() or threads)
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        _workers.reset(token)
+
+
+def map_chunks(work: Callable[[slice], T], rows: int, width: int) -> Iterator[T]:
+    """Yield ``work(chunk)`` in order, for chunks of rows that take `width` values a row."""
+    size = max(_CHUNK_VALUES // max(width, 1), 128)
+    size = math.ceil(rows / math.ceil(rows / size)) if rows else 1
+    chunks = [slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size)]
+    workers = _workers.get()
+    if workers < 2 or len(chunks) < 2:
+        yield from map(work, chunks)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        # A few at a time, so that finished chunks do not pile up in memory.
+        for first in range(0, len(chunks), 8 * workers):
+            yield from pool.map(work, chunks[first : first + 8 * workers])
+
+
+def sum_chunks(
+    work: Callable[[slice], tuple[Tensor, ...]], rows: int, width: int
+) -> tuple[Tensor, ...]:
+    """Add up, term by term, what `work` returns for each chunk."""
+    parts = map_chunks(work, rows, width)
+    totals = next(parts)
+    for part in parts:
+        totals = tuple(total + term for total, term in zip(totals, part, strict=True))
+    return totals
+
+
+def join_chunks(work: Callable[[slice], Tensor], rows: int, width: int, dim: int = -1) -> Tensor:
+    """Join what `work` returns for each chunk along the rows."""
+    return torch.cat(list(map_chunks(work, rows, width)), dim)
+
+
+def take_rows(tensor: Tensor, rows: slice | Tensor) -> Tensor:
+    """Return ``tensor[..., rows]``, several times faster than indexing does."""
+    if isinstance(rows, slice):
+        return tensor[..., rows]
+    return tensor.gather(-1, rows.expand(*tensor.shape[:-1], -1))
