@@ -21,6 +21,13 @@ class Family(ABC):
 
     #: Indices that may run off to infinity, where the family becomes a simpler one.
     edge_indices: ClassVar[tuple[int, ...]] = ()
+    #: Whether the Hessian in `eta` is free of the outcome, and so is the expected one already.
+    canonical: ClassVar[bool] = False
+
+    @property
+    def outcome_size(self) -> int:
+        """How many leading rows of ``y`` hold the outcome."""
+        return 1
 
     @abstractmethod
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
@@ -37,8 +44,7 @@ class Family(ABC):
     def quadrature(self, y: Tensor, eta: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Return outcomes (c, n) and their probabilities (n,), for the expected information.
 
-        Without any, the observed Hessian takes its place, which loses nothing where that Hessian
-        does not contain the outcome.
+        This is optional. Without it the outcomes of other rows serve, reweighted by the density.
         """
         return []
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from smdml.families.base import Family
+from smdml.numerics import log_ndtr
 
 
 @dataclass(frozen=True)
 class BinaryLogit(Family):
     """P(y = 1) = 1 / (1 + exp(−η)). ``y`` and ``eta`` are (1, n)."""
+
+    canonical = True
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         return logsigmoid((2 * y - 1) * eta).squeeze(0)
@@ -26,3 +30,24 @@ class BinaryLogit(Family):
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(y = 1)."""
         return eta[0].sigmoid()
+
+
+@dataclass(frozen=True)
+class BinaryProbit(BinaryLogit):
+    """P(y = 1) = Φ(η). ``y`` and ``eta`` are (1, n)."""
+
+    canonical = False
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        return log_ndtr((2 * y - 1) * eta).squeeze(0)
+
+    def start(self, y: Tensor) -> Tensor:
+        return 2.5 * y - 1.25
+
+    def quadrature(self, y: Tensor, eta: Tensor) -> list[tuple[Tensor, Tensor]]:
+        outcomes = torch.zeros_like(y), torch.ones_like(y)
+        return [(outcome, self.loglike(outcome, eta).exp()) for outcome in outcomes]
+
+    def mean(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(y = 1)."""
+        return 0.5 * torch.erfc(-eta[0] * 0.5**0.5)

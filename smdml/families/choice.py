@@ -19,6 +19,8 @@ class LogitChoice(Family):
     ``eta`` is (J, n): the utilities V.
     """
 
+    canonical = True
+
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         return self.log_probabilities(y, eta).gather(0, y[:1].long()).squeeze(0)
 
@@ -53,6 +55,7 @@ class NestedChoice(LogitChoice):
     """
 
     nests: tuple[tuple[int, ...], ...]
+    canonical = False
 
     def start(self, y: Tensor) -> Tensor:
         lambdas = y.new_ones(sum(len(nest) > 1 for nest in self.nests), 1)

@@ -5,14 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import torch
+from scipy import stats
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from smdml.families.base import Family
+from smdml.families.special import log1p_exp, stirling_error, through_scipy
 
 
 @dataclass(frozen=True)
 class PoissonCount(Family):
     """A Poisson count. ``y`` is (1, n); ``eta`` is (1, n), the log of the mean."""
+
+    canonical = True
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         return (y * eta - eta.exp() - torch.lgamma(y + 1)).squeeze(0)
@@ -20,6 +25,90 @@ class PoissonCount(Family):
     def start(self, y: Tensor) -> Tensor:
         return torch.log((y + y.mean()) / 2)
 
+    def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
+        return through_scipy(stats.poisson.ppf, u, eta[0].exp()).clamp_min(0)[None]
+
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:
         """E[y]."""
         return eta[0].exp()
+
+    def prob_zero(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(y = 0)."""
+        return self.loglike(torch.zeros_like(y), eta).exp()
+
+
+@dataclass(frozen=True)
+class NegativeBinomialCount(PoissonCount):
+    """A count with mean μ and variance μ + αμ². ``eta`` is (2, n): log μ and log α.
+
+    As α → 0 it becomes the Poisson, and the log-likelihood is arranged to keep its digits there.
+    """
+
+    edge_indices = (1,)
+    canonical = False
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        count, (log_mean, log_alpha) = y[0], eta
+        log_count = count.log().clamp_min(-1e4)
+        by_count, ratio_count = _log1p_of_product(log_count, log_alpha)
+        by_mean, ratio_mean = _log1p_of_product(log_mean, log_alpha)
+        # log Γ(y + 1/α) − log Γ(1/α) + y log α, by Stirling's formula and its error.
+        rising = ratio_count - count + (count - 0.5) * by_count
+        rising = rising + stirling_error(by_count - log_alpha) - stirling_error(-log_alpha)
+        return rising + count * (log_mean - by_mean) - ratio_mean - torch.lgamma(count + 1)
+
+    def start(self, y: Tensor) -> Tensor:
+        alpha = ((y.var() - y.mean()) / y.mean() ** 2).clamp(0.1, 2)
+        return torch.cat([super().start(y), alpha.log().expand_as(y)])
+
+    def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
+        # Any nearer the Poisson, the chance of success would round to one.
+        log_alpha = eta[1].double().clamp_min(-18)
+        size, chance = torch.exp(-log_alpha), torch.sigmoid(-eta[0] - log_alpha)
+        return through_scipy(stats.nbinom.ppf, u, size, chance).clamp_min(0)[None]
+
+
+@dataclass(frozen=True)
+class InflatedPoissonCount(PoissonCount):
+    """Zero with probability π, and otherwise Poisson. ``eta`` is (2, n): log μ and logit π."""
+
+    edge_indices = (1,)
+    canonical = False
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        poisson, log_odds = super().loglike(y, eta[:1]), eta[1]
+        # A zero has two sources. Expanding about the likelier keeps both tails exact.
+        zero = y[0] == 0
+        inflated = zero & (log_odds > poisson)
+        gap = torch.where(inflated, poisson - log_odds, log_odds - poisson)
+        likelier = torch.where(inflated, logsigmoid(log_odds), logsigmoid(-log_odds) + poisson)
+        return likelier + zero * log1p_exp(gap)
+
+    def start(self, y: Tensor) -> Tensor:
+        return torch.cat([super().start(y), torch.full_like(y, -1.0)])
+
+    def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
+        beyond = 1 - (1 - u) / torch.sigmoid(-eta[1])
+        return super().quantile(y, eta, beyond.clamp_min(0))
+
+    def mean(self, y: Tensor, eta: Tensor) -> Tensor:
+        """E[y] = (1 − π) μ."""
+        return torch.exp(eta[0] + logsigmoid(-eta[1]))
+
+    def mean_main(self, y: Tensor, eta: Tensor) -> Tensor:
+        """μ, the mean of the Poisson part."""
+        return eta[0].exp()
+
+    def prob_main(self, y: Tensor, eta: Tensor) -> Tensor:
+        """1 − π, the probability of the Poisson part."""
+        return torch.sigmoid(-eta[1])
+
+
+def _log1p_of_product(log_x: Tensor, log_alpha: Tensor) -> tuple[Tensor, Tensor]:
+    """Return log(1 + αx), and the same over α, which tends to x as α → 0."""
+    log_product = log_x + log_alpha
+    small = log_product < -9
+    p = torch.where(small, log_product, -9).exp()
+    series = torch.where(small, log_x, 0).exp() * (1 - p * (1 / 2 - p * (1 / 3 - p / 4)))
+    value = log1p_exp(log_product)
+    return value, torch.where(small, series, value * torch.exp(-torch.where(small, 0, log_alpha)))

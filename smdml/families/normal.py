@@ -1,4 +1,4 @@
-"""Normal outcomes, seen in full or censored."""
+"""Normal outcomes, seen in full, censored or in brackets."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.special import ndtr, ndtri
 
 from smdml.families.base import Family
+from smdml.families.special import FAR, log_normal_between
 from smdml.numerics import LOG_SQRT_2PI, log_ndtr
 
 
@@ -19,6 +20,7 @@ class Normal(Family):
     """Least squares. ``y`` is (1, n); ``eta`` is (1, n), the mean. σ is profiled out."""
 
     sigma: float = 1.0
+    canonical = True
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         z = (y[0] - eta[0]) / self.sigma
@@ -67,7 +69,7 @@ class CensoredNormal(Family):
         return torch.stack([value, left, right])
 
     def quadrature(self, y: Tensor, eta: Tensor) -> list[tuple[Tensor, Tensor]]:
-        below, upto = ndtr(_standard_limits(y, eta))
+        below, upto = ndtr(_standard_limits(y[1:], eta))
         # Each limit is an atom; between them, Gauss–Hermite nodes on the scale of quantiles.
         nodes = [(below / 2, below), ((1 + upto) / 2, 1 - upto)]
         nodes += [(torch.lerp(below, upto, u), (upto - below) * p) for u, p in _QUANTILE_NODES]
@@ -79,33 +81,68 @@ class CensoredNormal(Family):
 
     def prob(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(left < y < right)."""
-        return _log_between(*_standard_limits(y, eta)).exp()
+        return log_normal_between(*_standard_limits(y[1:], eta)).exp()
 
     def truncated(self, y: Tensor, eta: Tensor) -> Tensor:
         """E[y | left < y < right] = μ + σ (φ(a) − φ(b)) / (Φ(b) − Φ(a))."""
-        limits = _standard_limits(y, eta)
-        at_left, at_right = torch.exp(-0.5 * limits**2 - LOG_SQRT_2PI - _log_between(*limits))
+        limits = _standard_limits(y[1:], eta)
+        log_density = -0.5 * limits**2 - LOG_SQRT_2PI
+        at_left, at_right = torch.exp(log_density - log_normal_between(*limits))
         return eta[0] + eta[1].exp() * (at_left - at_right)
 
     def observed(self, y: Tensor, eta: Tensor) -> Tensor:
         """E[y], the mean of the outcome as recorded."""
-        a, b = _standard_limits(y, eta)
+        a, b = _standard_limits(y[1:], eta)
         left, right = y[1:].nan_to_num(posinf=0.0, neginf=0.0)
         return left * ndtr(a) + right * ndtr(-b) + self.prob(y, eta) * self.truncated(y, eta)
 
 
-def _standard_limits(y: Tensor, eta: Tensor) -> Tensor:
+@dataclass(frozen=True)
+class IntervalNormal(Family):
+    """A normal outcome that is known only to lie between two limits.
+
+    ``y`` is (2, n): the lower and the upper limit, infinite where open and equal for a point.
+    ``eta`` is (2, n): the mean and the log of the standard deviation.
+    """
+
+    @property
+    def outcome_size(self) -> int:
+        return 2
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        a, b = _standard_limits(y, eta)
+        span = (y[1] - y[0]).nan_to_num(posinf=0.0)
+        middle, width = (a + b) / 2, span * torch.exp(-eta[1])
+        # Across a narrow interval Φ cancels, so the density is integrated instead.
+        narrow = y.isfinite().all(0) & (width * (1 + middle.abs()) < 0.02)
+        middle, width = middle * narrow, width * narrow
+        log_density = -0.5 * middle * middle - eta[1] - LOG_SQRT_2PI
+        log_span = torch.where(span > 0, span, 1).log() + width**2 * (middle**2 - 1) / 24
+        wide = log_normal_between(torch.where(narrow, -1, a), torch.where(narrow, 1, b))
+        return torch.where(narrow, log_density + log_span, wide)
+
+    def start(self, y: Tensor) -> Tensor:
+        middle = torch.where(y.isfinite(), y, y.flip(0)).mean(0)
+        spread = y[y.isfinite()].std()
+        return torch.stack([middle, spread.log().expand_as(middle)])
+
+    def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
+        """A point stays a point; otherwise the draw is below, within or above the row's limits."""
+        value = eta[0] + eta[1].exp() * ndtri(u)
+        infinity = torch.full_like(y[:1], torch.inf)
+        edges = torch.cat([-infinity, y, infinity])
+        bracket = (value > y).sum(0, keepdim=True)
+        return torch.where(y[0] == y[1], value, edges.gather(0, torch.cat([bracket, bracket + 1])))
+
+    def mean(self, y: Tensor, eta: Tensor) -> Tensor:
+        """E[y*], the mean of the outcome itself."""
+        return eta[0]
+
+
+def _standard_limits(limits: Tensor, eta: Tensor) -> Tensor:
     """Return the limits in standard deviations from the mean, an absent one far but finite."""
-    limits = y[1:]
     z = (limits.nan_to_num(posinf=0.0, neginf=0.0) - eta[0]) * torch.exp(-eta[1])
-    return torch.where(limits.isfinite(), z, 1e6 * limits.sign())
-
-
-def _log_between(a: Tensor, b: Tensor) -> Tensor:
-    """Return log(Φ(b) − Φ(a)), working in the lower tail, where Φ keeps its digits."""
-    flip = a + b > 0
-    low, high = log_ndtr(torch.where(flip, -b, a)), log_ndtr(torch.where(flip, -a, b))
-    return high + torch.log(-torch.expm1(low - high))
+    return torch.where(limits.isfinite(), z, FAR * limits.sign())
 
 
 _QUANTILE_NODES = [
