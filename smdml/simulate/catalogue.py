@@ -98,7 +98,7 @@ STRESS = {
     "steps": replace(_ols, characteristics=parts.STEPS),
     "irrelevant_w": replace(_ols, characteristics=Characteristics(104)),
     "ten_regressors": replace(
-        _ols, theta=regression(1.0, regressors=10), regressors=parts.TEN, n=5000
+        _ols, theta=regression(1.0, regressors=10), regressors=parts.correlated(10), n=5000
     ),
     "binary_t": replace(_ols, regressors=parts.BINARY),
     "rare_outcome": replace(_logit, theta=regression(-0.5, level=-3.0, confounding=0.6), n=8000),

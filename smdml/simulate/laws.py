@@ -207,7 +207,7 @@ def _discrete(model: str, log_probabilities: Callable[[Tensor], Tensor], **field
 
 
 def _labelled(y: Array) -> dict[str, Array]:
-    return {"y": np.array(["a0", "a1", "a2", "a3"])[y]}
+    return {"y": np.array([f"a{j}" for j in range(y.max() + 1)])[y]}
 
 
 _choice = partial(_discrete, layout=index_per_alternative, response=_labelled)

@@ -111,9 +111,10 @@ class Regressors:
     noises: int = 1
 
 
-def _correlated(x: Array, z: Array) -> Array:
-    loadings = np.cos(np.arange(len(z)))[:, None]
-    return 0.8 * loadings * x[0] + 0.9 * z + 0.3 * np.roll(z, 1, axis=0)
+def correlated(count: int) -> Regressors:
+    """Return regressors that each move with the confounder and with their neighbours."""
+    loadings = 0.8 * np.cos(np.arange(count))[:, None]
+    return Regressors(lambda x, z: loadings * x[0] + 0.9 * z + 0.3 * np.roll(z, 1, axis=0), count)
 
 
 def attributes(n_alternatives: int, targeting: float = 1.0) -> Regressors:
@@ -132,7 +133,6 @@ RANDOM = Regressors(lambda x, z: z)
 CONFOUNDED = Regressors(lambda x, z: x[0] + np.exp(0.2 * x[2]) * z)
 BINARY = Regressors(lambda x, z: 1.0 * (ndtr(z) < 0.1 + 0.8 * expit(2 * x[0])))
 LOGNORMAL = Regressors(lambda x, z: np.exp(0.4 * x[0] + 0.6 * z) - 1)
-TEN = Regressors(_correlated, 10)
 
 
 def regression(
@@ -164,11 +164,12 @@ def ordered(slope: float, gap: float) -> Callable[[Array], Parameters]:
     }
 
 
-def tastes(x: Array) -> Parameters:
-    """Return θ(x) for a choice among three alternatives."""
+def tastes(x: Array, n_alternatives: int = 3) -> Parameters:
+    """Return θ(x) for a choice among three or more alternatives."""
     return {
         "Intercept[a1]": 0.2 + 0.8 * x[0],
         "Intercept[a2]": -0.3 - 0.6 * x[0] + 0.3 * x[2],
+        **{f"Intercept[a{j}]": 0.3 * np.cos(j) * x[1] for j in range(3, n_alternatives)},
         "price": -0.9 + 0.4 * x[1],
         "quality": 0.6 + 0.2 * x[2],
     }
@@ -176,9 +177,7 @@ def tastes(x: Array) -> Parameters:
 
 def nested_tastes(x: Array) -> Parameters:
     """Return θ(x) for four alternatives in two nests."""
-    first, second, *slopes = tastes(x).items()
-    nests = {"lambda[first]": 0.7, "lambda[second]": 0.55}
-    return {**dict([first, second]), "Intercept[a3]": -0.3 * x[1], **dict(slopes), **nests}
+    return tastes(x, 4) | {"lambda[first]": 0.7, "lambda[second]": 0.55}
 
 
 def multinomial(x: Array) -> Parameters:
