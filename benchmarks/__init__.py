@@ -1,0 +1,1 @@
+"""Coverage and timing studies. Run them from the repository root: see README.md here."""

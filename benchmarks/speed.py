@@ -1,0 +1,134 @@
+"""Time and peak memory beside the fastest peers, each in a fresh process with the same threads."""
+
+import multiprocessing
+import resource
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from fnmatch import fnmatch
+from functools import partial
+
+import cloudpickle
+
+from benchmarks import classical, study
+from benchmarks.methods import METHODS
+from smdml.simulate import DESIGNS, parts
+
+SHARED_CONTENDERS = {
+    "smdml, formula": classical.smdml_formula,
+    "smdml, arrays": classical.smdml_arrays,
+    "statsmodels, formula": classical.statsmodels_formula,
+    "statsmodels, arrays": classical.statsmodels_arrays,
+}
+REPEAT_SECONDS = 2.0
+RSS_UNITS_IN_A_GIB = 2**30 if sys.platform == "darwin" else 2**20
+
+
+def heterogeneous(method, sample):
+    result = METHODS[method](sample)
+    target = result.table.loc[sample.design.target]
+    z = (target.estimate - sample.design.truth[target.name]) / target.se
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_IN_A_GIB
+    memory = {"peak GiB": peak} if method == "smdml" else {}
+    return {"seconds": result.seconds, "error / se": z, **memory}
+
+
+def importing(modules, sample):
+    command = [sys.executable, "-c", f"import {modules}"]
+    return {"seconds": study.timed(subprocess.run, command, check=True)[1]}
+
+
+def classical_contenders(model):
+    alone = {"smdml, formula": classical.smdml_formula}
+    contenders = dict(SHARED_CONTENDERS if model in classical.SHARED else alone)
+    if model in ("clogit", "mnlogit"):
+        contenders |= {"smdml, arrays": classical.smdml_arrays, "xlogit": classical.xlogit}
+    if model in ("tobit", "nlogit"):
+        contenders["R, AER" if model == "tobit" else "R, mlogit"] = classical.r_package
+    return contenders
+
+
+def all_rows():
+    """Return, by name, each row's design and contenders."""
+
+    def methods(*peers):
+        return {method: partial(heterogeneous, method) for method in ["smdml", *peers]}
+
+    def choice(alternatives, n):
+        theta = partial(parts.tastes, n_alternatives=alternatives)
+        regressors = parts.attributes(alternatives)
+        return replace(DESIGNS["clogit_confounded"], theta=theta, regressors=regressors, n=n)
+
+    logit = replace(DESIGNS["logit_confounded"], n=20_000)
+    thirty = {"theta": parts.regression(-0.7, regressors=30), "regressors": parts.correlated(30)}
+    scaling = {
+        "tutorial": DESIGNS["choice_tutorial"],
+        "100000_choices": choice(4, 100_000),
+        "1000000_choices": choice(4, 1_000_000),
+        "30_regressors": replace(logit, **thirty),
+        "200_characteristics": replace(logit, characteristics=parts.Characteristics(200)),
+        "50_alternatives": choice(50, 20_000),
+    }
+    imports = {"smdml": "smdml.formula.api", "torch, statsmodels": "torch, statsmodels.base.model"}
+    rows = {
+        "import": (logit, {name: partial(importing, imports[name]) for name in imports}),
+        "treatment": (replace(DESIGNS["binary_t"], n=4000), methods("doubleml", "grf")),
+        **{f"scale/{name}": (design, methods()) for name, design in scaling.items()},
+    }
+    for design in (DESIGNS[name] for name in DESIGNS if name.endswith("_confounded")):
+        large = 100_000 if design.model in ("tobit", "nlogit") else 300_000
+        for size, n in {"small": 1000, "large": large}.items():
+            contenders = classical_contenders(design.model)
+            rows[f"{size}/{design.model}"] = (replace(design, n=n), contenders)
+        rows[f"theta/{design.model}"] = (design, methods())
+    return rows
+
+
+def measure(pickled, threads):
+    """Warm up on a small sample, then return the fastest of the calls that fill two seconds."""
+    contender, small, sample = cloudpickle.loads(pickled)
+    with study.threads(threads):
+        contender(small)
+        calls = [contender(sample)]
+        while sum(call["seconds"] for call in calls) < REPEAT_SECONDS and len(calls) < 20:
+            calls.append(contender(sample))
+    return min(calls, key=lambda call: call["seconds"])
+
+
+def timings(row, seed, threads):
+    design, contenders = all_rows()[row]
+    small, sample = design.draw(seed, n=min(design.n, 2000)), design.draw(seed)
+    for name, contender in contenders.items():
+        # A child of the fork server starts with its own peak memory, not with ours.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            call = pool.submit(measure, cloudpickle.dumps((contender, small, sample)), threads)
+            yield {"contender": name, "n": design.n, **call.result()}
+
+
+def summarise(rows, group):
+    """Times are compared with the row's first contender; those of scale/ with its first row."""
+    name, seconds = group.row.iloc[0], group.seconds.median()
+    rivals = rows[rows.row.str.startswith("scale/") if "scale/" in name else rows.row == name]
+    first = rivals.groupby(["row", "contender"], sort=False).seconds.median().iloc[0]
+    figures = group.filter(["peak GiB", "llf", "error / se"]).iloc[0].to_dict()
+    n = int(group.n.iloc[0])
+    return {"n": n, "ms": 1000 * seconds, "over the first": seconds / first, **figures}
+
+
+def main():
+    parser = study.parser(__doc__, runs=1)
+    parser.add_argument("rows", nargs="*", default=["*"], help="names or patterns, as 'large/*'")
+    args = parser.parse_args()
+    if args.jobs != 1:
+        parser.error("timings run one at a time; use --threads")
+    names = [name for name in all_rows() if any(fnmatch(name, pattern) for pattern in args.rows)]
+    if not names:
+        parser.error(f"no row matches; there are {', '.join(all_rows())}")
+    rows = study.collect(timings, [{"row": name, "threads": args.threads} for name in names], args)
+
+    study.report(rows, ["row", "contender"], partial(summarise, rows[rows.failure.isna()]))
+
+
+if __name__ == "__main__":
+    main()
