@@ -21,6 +21,8 @@ class Family(ABC):
 
     #: Indices that may run off to infinity, where the family becomes a simpler one.
     edge_indices: ClassVar[tuple[int, ...]] = ()
+    #: That simpler family, in words.
+    limit: ClassVar[str] = ""
     #: Whether the Hessian in `eta` is free of the outcome, and so is the expected one already.
     canonical: ClassVar[bool] = False
 

@@ -110,5 +110,18 @@ class NestedChoice(LogitChoice):
         return like.new_tensor([[j in nest for j in alternatives] for nest in self.nests])
 
 
+@dataclass(frozen=True)
+class NestedLevels(NestedChoice):
+    """`lower` · log P(j | g) + `upper` · log P(g), for estimating one level before the other."""
+
+    lower: float
+    upper: float
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        conditional, _, utilities = self.levels(y, eta)
+        of_nest = self._membership(eta).T @ utilities.log_softmax(0)
+        return (self.lower * conditional + self.upper * of_nest).gather(0, y[:1].long()).squeeze(0)
+
+
 def _mask(values: Tensor, available: Tensor) -> Tensor:
     return values.masked_fill(available == 0, LOG_ZERO)

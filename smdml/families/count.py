@@ -45,6 +45,7 @@ class NegativeBinomialCount(PoissonCount):
     """
 
     edge_indices = (1,)
+    limit = "the Poisson model"
     canonical = False
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
@@ -73,6 +74,7 @@ class InflatedPoissonCount(PoissonCount):
     """Zero with probability π, and otherwise Poisson. ``eta`` is (2, n): log μ and logit π."""
 
     edge_indices = (1,)
+    limit = "the Poisson model"
     canonical = False
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
@@ -81,7 +83,7 @@ class InflatedPoissonCount(PoissonCount):
         zero = y[0] == 0
         inflated = zero & (log_odds > poisson)
         gap = torch.where(inflated, poisson - log_odds, log_odds - poisson)
-        likelier = torch.where(inflated, logsigmoid(log_odds), logsigmoid(-log_odds) + poisson)
+        likelier = torch.where(inflated, logsigmoid(log_odds), poisson - log1p_exp(log_odds))
         return likelier + zero * log1p_exp(gap)
 
     def start(self, y: Tensor) -> Tensor:

@@ -114,7 +114,8 @@ class IntervalNormal(Family):
         span = (y[1] - y[0]).nan_to_num(posinf=0.0)
         middle, width = (a + b) / 2, span * torch.exp(-eta[1])
         # Across a narrow interval Φ cancels, so the density is integrated instead.
-        narrow = y.isfinite().all(0) & (width * (1 + middle.abs()) < 0.02)
+        reach = 0.02 if y.dtype == torch.float64 else 0.3
+        narrow = y.isfinite().all(0) & (width * (1 + middle.abs()) < reach)
         middle, width = middle * narrow, width * narrow
         log_density = -0.5 * middle * middle - eta[1] - LOG_SQRT_2PI
         log_span = torch.where(span > 0, span, 1).log() + width**2 * (middle**2 - 1) / 24

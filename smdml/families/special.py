@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import softplus
 
 from smdml.numerics import LOG_SQRT_2PI, log_ndtr
 
@@ -16,8 +16,8 @@ FAR = 1e6
 
 
 def log1p_exp(x: Tensor) -> Tensor:
-    """Return log(1 + eˣ) to full precision, which torch's softplus gives up beyond x = 20."""
-    return -logsigmoid(-x)
+    """Return log(1 + eˣ) with derivatives that keep their digits near zero."""
+    return softplus(x, threshold=40)
 
 
 def log_normal_between(a: Tensor, b: Tensor) -> Tensor:
