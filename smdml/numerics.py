@@ -19,6 +19,7 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_ZERO = -1e30
 
 _CHUNK_VALUES = 2**19
+_CACHE_VALUES = 2**24
 _workers: ContextVar[int] = ContextVar("workers", default=0)
 
 
@@ -36,8 +37,11 @@ def inverse_root(matrix: Tensor) -> Tensor:
     Curvature that is not positive counts by its size.
     """
     scale = matrix.diagonal().abs().clamp_min(1e-300).rsqrt()
-    values, vectors = torch.linalg.eigh(matrix * scale * scale[:, None])
-    lower = torch.linalg.cholesky(vectors * values.abs().clamp_min(1e-13) @ vectors.T)
+    matrix = matrix * scale * scale[:, None]
+    lower, failed = torch.linalg.cholesky_ex(matrix)
+    if failed:
+        values, vectors = torch.linalg.eigh(matrix)
+        lower = torch.linalg.cholesky(vectors * values.abs().clamp_min(1e-13) @ vectors.T)
     identity = torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
     return scale[:, None] * torch.linalg.solve_triangular(lower.T, identity, upper=True)
 
@@ -106,3 +110,12 @@ def take_rows(tensor: Tensor, rows: slice | Tensor) -> Tensor:
     if isinstance(rows, slice):
         return tensor[..., rows]
     return tensor.gather(-1, rows.expand(*tensor.shape[:-1], -1))
+
+
+def cached_rows(
+    work: Callable[[slice], Tensor], rows: int, width: int
+) -> Callable[[slice], Tensor]:
+    """Return `work`, whose results have rows first, done once if they all fit a fixed budget."""
+    if rows * width > _CACHE_VALUES:
+        return work
+    return join_chunks(work, rows, width, dim=0).__getitem__

@@ -83,13 +83,3 @@ def index_derivatives(
         value = family.loglike(y, eta) @ weights
         (score,) = torch.autograd.grad(value, eta, create_graph=True)
         return value.detach(), score.detach(), row_jacobian(score, eta)
-
-
-def expected_information(family: Family, y: Tensor, eta: Tensor) -> Tensor | None:
-    """Return E[gg′ | η], shape (m, m, n), where the family can integrate over its outcome."""
-    total = None
-    for outcome, probability in family.quadrature(y, eta):
-        score = index_score(family, outcome, eta)
-        term = (probability * score)[:, None] * score
-        total = term if total is None else total + term
-    return total

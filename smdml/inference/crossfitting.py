@@ -1,0 +1,56 @@
+"""The choices behind a fit with W, and their defaults."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+from smdml.exceptions import DataError, SpecificationError
+from smdml.inference.sampling import Sampling
+from smdml.likelihood.constraints import Constraints
+from smdml.network.settings import Network
+
+MAX_PARAMETERS = 200
+_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class CrossFitting:
+    """How θ(W) is trained. None leaves a choice to the data."""
+
+    seed: int = 0
+    n_folds: int | None = None
+    n_rep: int | None = None
+    network: Network = Network()
+    device: str = "cpu"
+    n_jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("seed", 0), ("n_folds", 2), ("n_rep", 1)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and int(value) >= least):
+                raise SpecificationError(
+                    f"{name}={value!r} must be a whole number, {least} or more."
+                )
+        if not isinstance(self.network, Network):
+            raise SpecificationError(
+                "network= takes a smdml.Network, such as Network(hidden=(64, 32))."
+            )
+
+    def settled(self, sampling: Sampling, constraints: Constraints) -> CrossFitting:
+        """Return the settings with every choice made, or refuse data that cannot bear them."""
+        parameters = int((~constraints.fixed).sum())
+        if parameters > MAX_PARAMETERS:
+            raise SpecificationError(
+                f"The model has {parameters} parameters, and a fit with W takes at most "
+                f"{MAX_PARAMETERS}. Move controls behind the bar, where they cost no parameter."
+            )
+        folds = self.n_folds or _FOLDS
+        rows = int(sampling.counts[sampling.weights > 0].sum())
+        if rows < (needed := 5 * max(folds, parameters)):
+            raise DataError(
+                f"{rows} observations are too few for {folds} folds and {parameters} parameters: "
+                f"a fit with W needs at least {needed}. Leave out '| W' for the classical fit."
+            )
+        folds = min(folds, sampling.n_clusters or folds)
+        return replace(self, n_folds=int(folds), n_rep=int(self.n_rep or 1))

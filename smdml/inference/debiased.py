@@ -1,0 +1,142 @@
+"""The fit with W: cross-fitted θ(W), and debiased averages."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from smdml.inference.coordinates import Coordinates
+from smdml.inference.crossfitting import CrossFitting
+from smdml.inference.estimate import Estimate
+from smdml.inference.fit import Fit, Target, dual_basis
+from smdml.inference.partition import Partition
+from smdml.inference.sampling import Sampling
+from smdml.inference.split import Split
+from smdml.likelihood.constraints import Constraints
+from smdml.likelihood.likelihood import Likelihood
+from smdml.likelihood.newton import Optimum
+from smdml.network.scaling import Scaling
+from smdml.numerics import own_threads
+
+
+@dataclass(frozen=True)
+class DebiasedFit(Fit):
+    """θ(W) from networks, with every average corrected. `settings` has no choice left open."""
+
+    settings: CrossFitting
+    scaling: Scaling
+    splits: tuple[Split, ...]
+
+    @classmethod
+    @own_threads()
+    def train(
+        cls,
+        optimum: Optimum,
+        likelihood: Likelihood,
+        constraints: Constraints,
+        sampling: Sampling,
+        w: Tensor,
+        settings: CrossFitting,
+        tick: Callable[[], object] = lambda: None,
+    ) -> DebiasedFit:
+        """Fit θ(W) from the classical `optimum`. `w` is (d, n); `tick` is called as work is done.
+
+        At least one parameter must vary. Raises a DataError if rows or clusters are too few.
+        """
+        from joblib import Parallel, delayed
+
+        settings = settings.settled(sampling, constraints)
+        assert settings.n_folds is not None and settings.n_rep is not None
+        scaling = Scaling.of(w)
+        x, coordinates = scaling(w), Coordinates.around(optimum, constraints, sampling.weights)
+        rngs = np.random.default_rng(settings.seed).spawn(settings.n_rep)
+        partitions = [Partition.deal(sampling, settings.n_folds, rng) for rng in rngs]
+        splits = tuple(
+            Parallel(n_jobs=settings.n_jobs)(
+                delayed(Split.train)(partition, likelihood, x, coordinates, settings.network, tick)
+                for partition in partitions
+            )
+        )
+        theta = _mean([split.partition.collect(split.theta) for split in splits])
+        llf = float(likelihood.profiled(theta).loglikeobs(theta) @ likelihood.weights)
+        coefficients, influence = _average(splits, sampling, _parameters, None, True)
+        fixed = torch.from_numpy(constraints.fixed)
+        origin = torch.from_numpy(optimum.theta)
+        coefficients = Estimate(
+            origin.where(fixed, coefficients.value),
+            origin.where(fixed, coefficients.plugin),
+            coefficients.root * ~fixed[:, None],
+        )
+        fit = cls(
+            likelihood, constraints, sampling, optimum, coefficients, llf, settings, scaling, splits
+        )
+        vars(fit)["influence"] = influence
+        return fit
+
+    @cached_property
+    @own_threads()
+    def theta(self) -> Tensor:
+        return _mean([split.partition.collect(split.theta) for split in self.splits])
+
+    @cached_property
+    @own_threads()
+    def influence(self) -> Tensor:
+        return _average(self.splits, self.sampling, _parameters, None, True)[1]
+
+    @property
+    def folds(self) -> Tensor:
+        """Each row's fold in the first split, shape (n,); −1 where its repeats lie in several."""
+        return self.splits[0].partition.row_folds()
+
+    @own_threads()
+    def overlap(self) -> Tensor:
+        """Return the information on each parameter at Wᵢ, as a share of its average: (p, n).
+
+        It is 1 for a parameter that does not vary.
+        """
+        return _mean([split.partition.collect(split.overlap()) for split in self.splits])
+
+    @own_threads()
+    def predict_theta(self, w: Tensor) -> Tensor:
+        """Return θ (p, n) at new `w` (d, n), averaged over all the networks."""
+        x = self.scaling(w)
+        return _mean([split.networks.predict(x) for split in self.splits])
+
+    @own_threads()
+    def average(self, f: Target, basis: Tensor | None = None, of_w: bool = False) -> Estimate:
+        return _average(self.splits, self.sampling, f, basis, of_w or basis is None)[0]
+
+
+def _average(
+    splits: Sequence[Split], sampling: Sampling, f: Target, basis: Tensor | None, of_w: bool
+) -> tuple[Estimate, Tensor]:
+    """Return the estimate and its centred influence values (k·q, n), averaged over the splits."""
+    basis, dual = dual_basis(basis, sampling)
+    plugins, estimates, total = [], [], torch.zeros((), dtype=basis.dtype)
+    for split in splits:
+        value, correction = map(split.partition.collect, split.corrected(f, dual, of_w))
+        value = (dual[:, None] * value).flatten(0, 1)
+        plugins.append(sampling.mean(value))
+        estimates.append(plugins[-1] + sampling.mean(correction))
+        total = total + value + correction
+    estimate, count = _mean(estimates), len(splits)
+    fitted = estimate.view(len(basis), -1).T @ basis
+    influence = total / count - (dual[:, None] * fitted).flatten(0, 1)
+    # What other splits would have given is one more source of noise.
+    spread = (torch.stack(estimates, 1) - estimate[:, None]) / math.sqrt(max(count**2 - count, 1))
+    root = torch.cat([sampling.root(influence), spread], 1)
+    return Estimate(estimate, _mean(plugins), root), influence
+
+
+def _parameters(theta: Tensor, rows: slice | Tensor) -> Tensor:
+    return theta
+
+
+def _mean(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.stack(tensors).mean(0)

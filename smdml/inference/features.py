@@ -1,0 +1,124 @@
+"""Functions of W that can express the error in θ(W).
+
+None may be a function of the outcome, as θ̂ itself is: the correction would then be correlated
+with the scores that it weights.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from smdml.network.folds import Folds
+from smdml.network.stack import Stack
+from smdml.network.training import X
+from smdml.numerics import join_chunks
+
+#: So many features come first that vary most with Λ, the constant among them.
+LEADING = 9
+_SAMPLE_ROWS = 10_000
+_HIGHEST_FREQUENCY = 16
+
+Features = Callable[[slice], Tensor]
+
+
+def balancing_features(x: Tensor, folds: Folds, theta: Stack, inverse: Stack, most: int) -> Tensor:
+    """Return at most about `most` features, (n, F) in float32.
+
+    They are a constant, the outputs and hidden units of the networks for Λ, the inputs, and
+    cosines in the inputs that either network uses. Each block has a mean squared norm of one,
+    so a ridge penalty acts as a prior that favours its smooth members.
+    """
+    n = x.shape[1]
+    sample = slice(None, None, 1 + n // _SAMPLE_ROWS)
+    known = [size for size in (theta.importance(), inverse.importance()) if size is not None]
+    importance = torch.stack(known).amax(0) + 0.05
+    share = min(most / 200, 1)
+    linear = importance.argsort(descending=True, stable=True)[: max(int(50 * share), most - 150)]
+
+    def units(rows: slice) -> Tensor:
+        return inverse.units(x[:, rows].expand(len(inverse), -1, -1)).flatten(0, 1)
+
+    blocks = [
+        _components(lambda rows: folds.unseen(x, rows)(inverse), sample, LEADING - 1),
+        _components(units, sample, math.ceil(X.get("hid", 40) * share)),
+        _standardised(lambda rows: x[:, rows][linear], sample),
+        _standardised(_cosines(x, importance, sample, math.ceil(X.get("F", 100) * share)), sample),
+    ]
+
+    def features(rows: slice) -> Tensor:
+        constant = torch.full_like(x[:1, rows], 10.0)  # large, so that it is hardly penalised
+        return torch.cat([constant, *(block(rows) for block in blocks)]).T
+
+    return join_chunks(features, n, 100, dim=0)
+
+
+def _standardised(block: Features, sample: slice) -> Features:
+    values = block(sample)
+    centre = values.mean(1, keepdim=True)
+    norm = (values - centre).square().sum(0).mean().sqrt().clamp_min(1e-6)
+    return lambda rows: (block(rows) - centre) / norm
+
+
+def _components(block: Features, sample: slice, count: int) -> Features:
+    """Return the block's leading principal components, standardised."""
+    values = block(sample)
+    centre = values.mean(1, keepdim=True)
+    variances, vectors = torch.linalg.eigh(
+        torch.cov(values - centre).view(len(values), -1).double()
+    )
+    norm = variances[-count:].sum().clamp_min(1e-12).sqrt()
+    loadings = (vectors[:, -count:].T / norm).float()
+    return lambda rows: loadings @ (block(rows) - centre)
+
+
+def _cosines(x: Tensor, importance: Tensor, sample: slice, count: int) -> Features:
+    """Return the `count` largest products of up to three waves, cos(πkuⱼ) · importanceⱼ / k.
+
+    uⱼ is input j on [0, 1], half way between its value and its rank. Amplitudes that fall as 1/k
+    suit functions with kinks and steps.
+    """
+    ordered = x[:, sample].sort(1).values.contiguous()
+    levels = ((ordered.diff() > 0).sum(1) + 1).tolist()
+    waves = [
+        (size / k, ((j, k),))
+        for j, size in enumerate((importance / importance.max()).tolist())
+        for k in range(1, min(levels[j], _HIGHEST_FREQUENCY + 1))
+    ]
+    terms = latest = waves = sorted(waves, reverse=True)[:count] or [(0.0, ((0, 0),))]
+    for _ in range(2):
+        products = [
+            (0.5 * size * other, term + wave)
+            for size, term in latest
+            for other, wave in waves[:40]
+            if wave[0][0] > term[-1][0]
+        ]
+        latest = sorted(products, reverse=True)[:count]
+        terms = terms + latest
+    terms = sorted(terms, reverse=True)[:count]
+    used = sorted({wave for _, term in terms for wave in term})
+    # A term of fewer than three waves is padded with the position of a row of ones.
+    factors = torch.tensor([[*map(used.index, t), *[len(used)] * (3 - len(t))] for _, t in terms])
+    inputs, which = torch.tensor([j for j, _ in used]).unique(return_inverse=True)
+    ordered, frequencies = ordered[inputs], x.new_tensor([[math.pi * k] for _, k in used])
+    tail = ordered.shape[1] // 200
+    low, high = ordered[:, tail, None], ordered[:, -1 - tail, None]
+
+    def raw_waves(rows: slice) -> Tensor:
+        values = x[:, rows][inputs].contiguous()
+        ranks = sum(torch.searchsorted(ordered, values, side=side) for side in ("left", "right"))
+        position = ((values - low) / (high - low + 1e-6)).clamp(0, 1)
+        return torch.cos(frequencies * (ranks / (4 * ordered.shape[1]) + position / 2)[which])
+
+    spread, centre = torch.std_mean(raw_waves(sample), 1, keepdim=True)
+    amplitudes = x.new_tensor([[size] for size, _ in terms])
+
+    def cosines(rows: slice) -> Tensor:
+        table = (raw_waves(rows) - centre) / spread.clamp_min(0.2)
+        table = torch.cat([table, torch.ones_like(table[:1])])
+        return amplitudes * table[factors[:, 0]] * table[factors[:, 1]] * table[factors[:, 2]]
+
+    return cosines

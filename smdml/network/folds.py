@@ -1,0 +1,51 @@
+"""Which network may see which row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from smdml.network.stack import Stack
+from smdml.numerics import take_rows
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Each row's fold, `codes` (n,), among `count` folds.
+
+    With six folds or more, network k trains on neither fold k nor fold k + 1, so that each row's
+    prediction averages two networks that have not seen it.
+    """
+
+    codes: Tensor
+    count: int
+
+    @property
+    def held(self) -> int:
+        """How many folds each network leaves out."""
+        return 2 if self.count >= 6 else 1
+
+    def training_rows(self) -> list[Tensor]:
+        """Return the rows on which each network trains."""
+        ahead = ((self.codes - k) % self.count for k in range(self.count))
+        return [(distance >= self.held).nonzero()[:, 0] for distance in ahead]
+
+    def unseen(self, x: Tensor, rows: slice) -> Callable[[Stack], Tensor]:
+        """Lay out the `rows` of `x` (d, n) for any networks to predict out of fold, (o, b)."""
+        codes = self.codes[rows]
+        sizes = torch.bincount(codes, minlength=self.count)
+        longest, (ordered, order) = int(sizes.max()), codes.sort(stable=True)
+        rank = torch.arange(len(codes), device=codes.device) - (sizes.cumsum(0) - sizes)[ordered]
+        place = torch.empty_like(order).index_copy_(0, order, ordered * longest + rank)
+        padded = x.new_zeros(len(x), self.count * longest).index_copy_(1, place, x[:, rows])
+        by_fold = padded.view(len(x), self.count, longest).transpose(0, 1)
+        inputs = [by_fold.roll(-lag, 0).contiguous() for lag in range(self.held)]
+
+        def predict(networks: Stack) -> Tensor:
+            outputs = torch.stack([networks(own).roll(lag, 0) for lag, own in enumerate(inputs)])
+            return take_rows(outputs.mean(0).transpose(0, 1).flatten(1), place)
+
+        return predict

@@ -1,0 +1,134 @@
+"""Train the networks of all folds at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from smdml.network.folds import Folds
+from smdml.network.settings import Network
+from smdml.network.stack import Stack, untrained
+from smdml.numerics import take_rows
+
+#: loss(outputs (o, b), rows (b,)) → (b,), unweighted, with curvature near one in each output.
+Loss = Callable[[Tensor, Tensor], Tensor]
+X = {}
+_HELD_OUT_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """What training needs beside a loss: inputs `x` (d, n), and `weights` (n,) of mean one."""
+
+    x: Tensor
+    weights: Tensor
+    size: float
+    folds: Folds
+    generator: torch.Generator
+    tick: Callable[[], object]
+
+    @property
+    def checked_rows(self) -> slice:
+        """The rows whose held-out loss decides when to stop."""
+        return slice(None, None, 1 + len(self.weights) // _HELD_OUT_ROWS)
+
+    def train(self, loss: Loss, outputs: int, settings: Network) -> Stack:
+        """Return the averaged networks from the time when their pooled held-out loss was least."""
+        n = len(self.weights)
+        batch = min(max(X.get("batch", 192), n // 40), 2048)
+        horizon = max(X.get("hor", 20), n // batch)
+        start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
+        adam = _Adam(start, settings)
+        average = adam.flat.clone()
+        averaged = _viewing(start, average)
+        held_out = self._held_out_loss(loss)
+        best, best_loss, best_check = average.clone(), held_out(averaged), 0
+        milestone = best_loss
+        shrinkage = settings.learning_rate * X.get("lasso", 25) / math.sqrt(self.size)
+        pressure = torch.tensor(shrinkage)
+        batches = self._batches(batch)
+        for check in range(1, 400):
+            for _ in range(horizon // 2):
+                rows = next(batches)
+                with torch.enable_grad():
+                    value = self._losses(adam.stack, loss, rows) @ self.weights[rows.ravel()]
+                    adam.step(value / batch)
+                if (entry := adam.stack.entry) is not None:
+                    entry = entry.detach()
+                    entry.mul_((1 - pressure / _norms(entry).clamp_min(1e-12)).clamp_min_(0))
+                average.lerp_(adam.flat, 1 / horizon)
+            self.tick()
+            if check >= 4 and averaged.entry is not None:
+                norms = _norms(averaged.entry).clamp_min(1e-12)
+                pressure = shrinkage * ((0.5 * norms.amax(2, True) / norms) ** 1.5).clamp_max(8)
+            if (current := held_out(averaged)) < best_loss:
+                if current < milestone - X.get("gain", 0.3) / self.size:
+                    milestone, best_check = current, check
+                best, best_loss = average.clone(), current
+            if check - best_check >= X.get("patience", 12):
+                break
+        X.setdefault("log", []).append((check, best_check))
+        return _viewing(start, best)
+
+    def _losses(self, stack: Stack, loss: Loss, rows: Tensor) -> Tensor:
+        """Return the loss (K·b,) of each network on its own `rows` (K, b)."""
+        x = take_rows(self.x, rows.ravel()).view(len(self.x), *rows.shape).transpose(0, 1)
+        return loss(stack(x).transpose(0, 1).flatten(1), rows.ravel())
+
+    def _batches(self, size: int) -> Iterator[Tensor]:
+        """Yield rows (K, size) for ever, each network passing through its own in turn."""
+        own = self.folds.training_rows()
+        length = max(max(map(len, own)), 16 * size) // size * size
+        while True:
+            epochs = [
+                torch.cat([self._shuffled(rows) for _ in range(-(-length // len(rows)))])[:length]
+                for rows in own
+            ]
+            yield from torch.stack(epochs).view(len(own), -1, size).transpose(0, 1).contiguous()
+
+    def _shuffled(self, rows: Tensor) -> Tensor:
+        return rows[torch.randperm(len(rows), generator=self.generator, device=rows.device)]
+
+    def _held_out_loss(self, loss: Loss) -> Callable[[Stack], float]:
+        n, some = len(self.weights), self.checked_rows
+        predict = self.folds.unseen(self.x, some)
+        rows, weights = torch.arange(n, device=self.x.device)[some], self.weights[some].double()
+        return lambda stack: float(loss(predict(stack), rows).double() @ weights) / len(rows)
+
+
+class _Adam:
+    """AdamW on one flat vector, so that a step is a handful of operations."""
+
+    def __init__(self, start: Stack, settings: Network) -> None:
+        self.flat = torch.cat([weight.ravel() for weight in start.weights])
+        self.stack = _viewing(start, self.flat)
+        for weight in self.stack.weights:
+            weight.requires_grad_()
+        self.rate, self.decay = settings.learning_rate, settings.weight_decay
+        self.mean, self.square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
+        self.steps = 0
+
+    def step(self, loss: Tensor) -> None:
+        parts = torch.autograd.grad(loss, self.stack.weights, materialize_grads=True)
+        gradient = torch.cat([part.ravel() for part in parts]).nan_to_num_(0, 0, 0)
+        self.steps += 1
+        self.mean.lerp_(gradient, 0.1)
+        self.square.lerp_(gradient.square_(), 0.001)
+        rate = self.rate * math.sqrt(1 - 0.999**self.steps) / (1 - 0.9**self.steps)
+        self.flat.mul_(1 - self.rate * self.decay)
+        self.flat.addcdiv_(self.mean, (self.square + 1e-18).sqrt_(), value=-rate)
+
+
+def _viewing(stack: Stack, flat: Tensor) -> Stack:
+    """Return the stack whose weights share the memory of `flat`."""
+    parts = flat.split([weight.numel() for weight in stack.weights])
+    views = (part.view_as(like).detach() for part, like in zip(parts, stack.weights, strict=True))
+    return replace(stack, weights=tuple(views))
+
+
+def _norms(entry: Tensor) -> Tensor:
+    return entry.square().sum(1, keepdim=True).sqrt()
