@@ -53,7 +53,7 @@ def collect(run, cases, args):
     results = pool(joblib.delayed(_attempt)(run, task, args.threads) for task in missing)
     for task, rows in tqdm(results, total=len(missing), disable=None):
         done[_key(task | stamp)] = rows
-        if args.log:
+        if args.log and not rows[0]["failure"]:
             with args.log.open("a") as log:
                 print(json.dumps({"task": task | stamp, "rows": rows}, default=float), file=log)
     return pd.DataFrame([task | row for task in tasks for row in done[_key(task | stamp)]])
