@@ -1,0 +1,50 @@
+"""Formula, frames or arrays -> one checked, picklable `Design`.
+
+Build one with `from_formula`, `from_arrays`, `from_choice_formula` or `from_packed`; then run
+`check_collinearity` and, with W, `check_against_w`, which need to know what is fixed or constant.
+
+========================================  ====================================================
+`clusters`, `lookup`, `projection`        columns and formulas that are named after the fit
+`new_design`, `new_w`, `counterfactual`   other data, on the fitted terms
+`contrasts`, `attributes`                 what marginal effects and ``estimate(f)`` are made of
+`state`, `from_state`                     to and from plain data
+========================================  ====================================================
+"""
+
+from smdml.design.builders import from_arrays, from_choice_formula, from_formula, from_packed
+from smdml.design.columns import Column
+from smdml.design.contrasts import Contrast, attributes, contrasts
+from smdml.design.design import Design, Regressors
+from smdml.design.identification import check_against_w, check_collinearity
+from smdml.design.lookups import Clusters, Lookup, clusters, lookup, projection
+from smdml.design.new_data import Counterfactual, NewData, counterfactual, new_design, new_w
+from smdml.design.sample import Dropped
+from smdml.design.saving import from_state, state
+
+__all__ = [
+    "Clusters",
+    "Column",
+    "Contrast",
+    "Counterfactual",
+    "Design",
+    "Dropped",
+    "Lookup",
+    "NewData",
+    "Regressors",
+    "attributes",
+    "check_against_w",
+    "check_collinearity",
+    "clusters",
+    "contrasts",
+    "counterfactual",
+    "from_arrays",
+    "from_choice_formula",
+    "from_formula",
+    "from_packed",
+    "from_state",
+    "lookup",
+    "new_design",
+    "new_w",
+    "projection",
+    "state",
+]

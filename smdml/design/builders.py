@@ -1,0 +1,240 @@
+"""The four ways in: a formula or arrays, for ordinary or for choice data.
+
+All of them take
+
+columns : mapping
+    Row-aligned keywords (``weights``, ``freq_weights``, ``left``, ``right``, ``offset``,
+    ``exposure``, ``event``), each a number, a column name, an array, a Series or None.
+subset : mask or labels
+    The rows to use.
+missing : {"drop", "raise", "none"}
+    Whether a missing value drops its row (its case) or is an error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from patsy import EvalEnvironment
+
+from smdml.design import arrays, layouts
+from smdml.design.assembly import assemble
+from smdml.design.columns import Column
+from smdml.design.design import Design, Recipe
+from smdml.design.factors import Factor
+from smdml.design.formulas import Scope, split
+from smdml.design.sample import Sample
+from smdml.design.source import Source
+from smdml.design.terms import Terms
+from smdml.exceptions import DataError, SpecificationError
+
+
+def from_formula(
+    formula: str,
+    data: Any,
+    env: EvalEnvironment | None = None,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    missing: str = "drop",
+    intercept: bool = True,
+    interval: bool = False,
+    extra: Mapping[str, str] | None = None,
+) -> Design:
+    """Build the design of ``Y ~ T | W``.
+
+    Parameters
+    ----------
+    env : EvalEnvironment
+        ``EvalEnvironment.capture(eval_env, reference=1)``, taken in the function the user calls.
+    intercept : bool
+        False for ordered models: categories are coded as with an intercept, which is left out.
+    interval : bool
+        The left side is ``lower + upper``, whose NaN and infinities are open ends.
+    extra : mapping
+        Further right-hand sides, such as ``{"inflate": "kids + age"}``.
+    """
+    left, right, after = split(formula)
+    source = Source.of_frame(data, subset)
+    scope = Scope(source.names, env, len(source.given))
+    outcomes = scope.response(left, 2 if interval else 1)
+    t = scope.terms(right, intercept)
+    w = scope.characteristics(after)
+    sides = {key: scope.terms(side) for key, side in (extra or {}).items()}
+    source = source.with_columns(scope.borrowed)
+    recipe = Recipe(formula, outcomes, t, w, sides, _origins(columns), missing)
+    names = [recipe.variables, w.variables if w else (), [v for f in outcomes for v in f.variables]]
+    read = [{name: source.fetch(name, name) for name in side} for side in names]
+    return assemble(recipe, Sample(source, read[0], read[1], read[2], _keywords(source, columns)))
+
+
+def from_arrays(
+    endog: Any,
+    exog: Any,
+    w: Any = None,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    missing: str = "none",
+    intercept: bool = True,
+    interval: bool = False,
+    extra: Mapping[str, str] | None = None,
+) -> Design:
+    """Build the design of ``Model(endog, exog, w)``. No intercept is added.
+
+    Frames keep their column names, and ``w`` may hold categories. Arrays' columns are named
+    ``y``; ``const``, ``x1``, ...; ``w1``, .... With ``interval``, ``endog`` has two columns.
+    ``intercept=False`` says that the model has its own, so that a constant column is collinear.
+    ``extra`` holds right-hand sides in the names of ``exog``. See `from_formula`.
+    """
+    source = Source.of_arrays({"endog": endog, "exog": exog, "w": w}, subset)
+    y = arrays.read(source, endog, ["lower", "upper"] if interval else ["y"], "endog")
+    if len(y) != 1 + interval:
+        raise DataError(f"endog must have {1 + interval} column(s), but has {len(y)}.")
+    t = arrays.as_numbers(arrays.read(source, exog, arrays.regressor_names(exog), "exog"))
+    characteristics, w_terms = _characteristics(source, w)
+    recipe = Recipe(
+        None,
+        tuple(map(Factor.of_column, y)),
+        Terms.of_columns(t, implied_intercept=not intercept),
+        w_terms,
+        {key: Scope(list(t)).terms(side) for key, side in (extra or {}).items()},
+        _origins(columns),
+        missing,
+        named=_frames(exog=exog, w=w),
+    )
+    return assemble(recipe, Sample(source, t, characteristics, y, _keywords(source, columns)))
+
+
+def from_choice_formula(
+    formula: str,
+    data: Any,
+    env: EvalEnvironment | None = None,
+    *,
+    case: str | None = None,
+    alt: str | None = None,
+    avail: Any = None,
+    varying: Mapping[str, Mapping[Any, str | float]] | None = None,
+    alternatives: Sequence[Any] | None = None,
+    base: Any = None,
+    columns: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    missing: str = "drop",
+) -> Design:
+    """Build the design of a choice among alternatives, from long or wide data.
+
+    Parameters
+    ----------
+    case, alt : str
+        The columns that identify a row of long data. Without them the data are wide.
+    avail : str or mapping
+        The availability column; on wide data its stub, or a column or number by alternative.
+    varying : mapping
+        On wide data, an attribute's column or number by alternative.
+    alternatives : sequence
+        Their order, and those never chosen.
+    base : label
+        The alternative that has no constant; by default the first.
+    """
+    left, right, after = split(formula)
+    if (case is None) != (alt is None):
+        raise SpecificationError("Long data need both case= and alt=; wide data need neither.")
+    if case is not None and varying:
+        raise SpecificationError("varying= is for wide data; case= and alt= are for long data.")
+    source = Source.of_frame(data, subset)
+    scope = Scope(source.names, env, len(source.given))
+    (outcome,) = scope.response(left, 1)
+    w = scope.characteristics(after)
+    source = source.with_columns(scope.borrowed)
+    response = outcome.observe({name: source.read(name, name) for name in outcome.variables})
+    if case is None or alt is None:
+        layout = layouts.Wide.of(source, response, avail, varying or {}, alternatives, base)
+    else:
+        layout = layouts.Long.of(source, case, alt, avail, alternatives, base)
+    t = replace(scope, is_attribute=layout.finder(source), by_alt=True).terms(right)
+    source = source.with_columns(scope.borrowed)
+    layout = replace(layout.resolved(source, t.variables), constants=t.has_intercept)
+    sample = layout.read(source, t.variables, response)
+    if case is not None:
+        every = Column.read(case, Source.of_frame(data).series(case)) if subset is not None else None
+        given = sample.source.cases if every is None else every.factorized().levels
+        sample = replace(sample, source=replace(sample.source, given_cases=given))
+    sample = replace(
+        sample,
+        w={name: sample.source.fetch(name, name) for name in (w.variables if w else ())},
+        keywords=_keywords(sample.source, columns),
+    )
+    outcomes = (Factor.of_column(response.name),)
+    t = t.without_intercept()
+    return assemble(Recipe(formula, outcomes, t, w, {}, _origins(columns), missing, layout), sample)
+
+
+def from_packed(
+    endog: Any,
+    exog: Any,
+    w: Any = None,
+    *,
+    n_alternatives: int | None = None,
+    avail: Any = None,
+    alternatives: Sequence[Any] | None = None,
+    base: Any = None,
+    names: Sequence[str] | None = None,
+    constants: bool = True,
+    columns: Mapping[str, Any] | None = None,
+    subset: Any = None,
+    missing: str = "none",
+) -> Design:
+    """Build the design of choices 0 ... J-1 from attributes of shape (n, J * K) or (n, J, K).
+
+    Parameters
+    ----------
+    avail : array, (n, J)
+    alternatives : sequence
+        Labels for 0 ... J-1.
+    names : sequence of str
+        The K attributes' names; by default ``x1`` ... ``xK``.
+    constants : bool
+        Whether the alternatives have constants.
+    """
+    source = Source.of_arrays({"endog": endog, "exog": exog, "w": w, "avail": avail}, subset)
+    layout = layouts.Packed.of(np.shape(exog), n_alternatives, alternatives, base, names)
+    layout = replace(layout, constants=constants)
+    response = source.read(endog, str(getattr(endog, "name", None) or "y"))
+    characteristics, w_terms = _characteristics(source, w)
+    sample = layout.unpack(source, exog, avail, response)
+    sample = replace(sample, w=characteristics, keywords=_keywords(source, columns))
+    outcomes, t = (Factor.of_column(response.name),), Terms.of_columns(sample.t)
+    origins = _origins(columns)
+    return assemble(
+        Recipe(None, outcomes, t, w_terms, {}, origins, missing, layout, _frames(w=w)), sample
+    )
+
+
+def _characteristics(source: Source, w: Any) -> tuple[dict[str, Column], Terms | None]:
+    if w is None:
+        return {}, None
+    read = arrays.read(source, w, [f"w{j + 1}" for j in range(arrays.width(w))], "w")
+    return read, Terms.of_columns(read).without_intercept()
+
+
+def _keywords(source: Source, columns: Mapping[str, Any] | None) -> dict[str, Column]:
+    given = (columns or {}).items()
+    return {key: source.fetch(what, key) for key, what in given if what is not None}
+
+
+def _origins(columns: Mapping[str, Any] | None) -> dict[str, str | float | None]:
+    """Return what new data can be asked for: a keyword's column, or else its number."""
+    return {
+        key: what if isinstance(what, str) else float(what) if isinstance(what, Real) else None
+        for key, what in (columns or {}).items()
+        if what is not None
+    }
+
+
+def _frames(**given: Any) -> tuple[str, ...]:
+    return tuple(name for name, array in given.items() if isinstance(array, pd.DataFrame))

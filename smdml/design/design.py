@@ -1,0 +1,229 @@
+"""The design that every model is built on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smdml.design.columns import Column
+from smdml.design.factors import Factor
+from smdml.design.layouts import Layout
+from smdml.design.sample import Dropped, Sample
+from smdml.design.source import Source
+from smdml.design.terms import Terms
+from smdml.exceptions import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Regressors:
+    """r linear indices of k slots each: ``index[j] = sum_s values[j, s] * theta[positions[j, s]]``.
+
+    An ordinary model has r = 1. A choice model has an index for each alternative, with a slot for
+    its constant and one for each column. A slot with no parameter holds zeros and position 0;
+    so do all the values of an unavailable alternative.
+
+    Attributes
+    ----------
+    values : ndarray, (r, k, n)
+        float64, C-contiguous.
+    positions : ndarray of int, (r, k)
+    names : tuple of str
+        The parameters that the positions refer to.
+    terms : dict
+        Each term's name, such as ``C(state)``, and the names of its parameters.
+    """
+
+    values: np.ndarray
+    positions: np.ndarray
+    names: tuple[str, ...]
+    terms: dict[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How data become a design. It holds no row of them.
+
+    Attributes
+    ----------
+    formula : str or None
+        None if the model was given arrays.
+    outcomes : tuple of Factor
+        The response; two of them are the ends of an interval.
+    t, w, extra : Terms
+        The right-hand sides.
+    keywords : dict
+        For each row-aligned keyword, its column's name, its number, or None for an array.
+    missing : {"drop", "raise", "none"}
+    layout : Layout or None
+        How choice data are arranged.
+    named : tuple of str
+        Which of "exog" and "w" came as frames, so that new frames must have the same columns.
+    """
+
+    formula: str | None
+    outcomes: tuple[Factor, ...]
+    t: Terms
+    w: Terms | None
+    extra: dict[str, Terms]
+    keywords: dict[str, str | float | None]
+    missing: str
+    layout: Layout | None = None
+    named: tuple[str, ...] = ()
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables of T and of the further right-hand sides."""
+        sides = (self.t, *self.extra.values())
+        return tuple(dict.fromkeys(name for side in sides for name in side.variables))
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A model's data on n rows (cases, on choice data), complete and finite.
+
+    Attributes
+    ----------
+    regressors : Regressors
+    extra : dict of Regressors
+        Further right-hand sides. Their parameters are prefixed with the key: ``inflate_age``.
+    w : ndarray, (d, n), or None
+        The characteristics, in the user's units, with no intercept or other constant column.
+    outcomes : tuple of Column
+        The response as evaluated: one column, the two ends of an interval, or none in new data.
+    columns : dict of ndarray, (n,)
+        The row-aligned keywords that were given and not None, as float64. Weights and exposures
+        are positive, ``event`` is 0 or 1, and only ``left`` and ``right`` may be infinite.
+    dropped : Dropped
+    recipe, sample
+        What is needed to build it again, on other rows or at other values.
+    """
+
+    regressors: Regressors
+    extra: dict[str, Regressors]
+    w: np.ndarray | None
+    outcomes: tuple[Column, ...]
+    columns: dict[str, np.ndarray]
+    recipe: Recipe
+    sample: Sample
+    dropped: Dropped = field(default_factory=Dropped)
+
+    def __len__(self) -> int:
+        return len(self.sample)
+
+    @property
+    def index(self) -> pd.Index:
+        """The rows' labels; on long data, the cases' identifiers, sorted."""
+        return self.sample.source.index
+
+    @property
+    def formula(self) -> str | None:
+        """The formula as it was typed; None for arrays."""
+        return self.recipe.formula
+
+    @property
+    def frame(self) -> pd.DataFrame | None:
+        """The rows of the user's frame that are in use; None for arrays."""
+        return self.sample.source.frame
+
+    @property
+    def response(self) -> Column:
+        """The outcome. Read it with ``numbers()``, ``binary()`` or ``categories()``."""
+        return self.outcomes[0]
+
+    @property
+    def response_name(self) -> str:
+        """The left side, as one string."""
+        return " + ".join(factor.name for factor in self.recipe.outcomes)
+
+    @property
+    def w_names(self) -> tuple[str, ...]:
+        """The names of the d rows of ``w``."""
+        return () if self.recipe.w is None else self.recipe.w.names
+
+    @property
+    def w_terms(self) -> dict[str, tuple[str, ...]]:
+        """Each term after the bar, and the names of its rows of ``w``."""
+        return {} if self.recipe.w is None else self.recipe.w.names_by_term
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """The product of sampling and frequency weights, or None if there are neither."""
+        given = [self.columns[key] for key in ("weights", "freq_weights") if key in self.columns]
+        return np.prod(given, axis=0) if given else None
+
+    @property
+    def alternatives(self) -> tuple[Any, ...]:
+        """The J labels of choice data; otherwise empty."""
+        return () if self.recipe.layout is None else self.recipe.layout.alternatives
+
+    @property
+    def base(self) -> Any:
+        """The label of the alternative that has no constant."""
+        layout = self.recipe.layout
+        return None if layout is None else layout.alternatives[layout.base]
+
+    @property
+    def available(self) -> np.ndarray | None:
+        """Which alternatives each case has: bool, (J, n). None unless these are choice data."""
+        return self.sample.available
+
+    @property
+    def chosen(self) -> np.ndarray:
+        """The position of each case's choice in ``alternatives``: int, (n,)."""
+        return self.response.values
+
+    def interval(self) -> np.ndarray:
+        """Return the two ends of an interval response, (2, n); open ends are -inf and +inf."""
+        ends = np.stack([column.numbers() for column in self.outcomes])
+        return np.where(np.isfinite(ends), ends, [[-np.inf], [np.inf]])
+
+    def limit(self, key: str) -> np.ndarray:
+        """Return the censoring limit "left" or "right", (n,); infinite where there is none.
+
+        Where the response is at the limit but for float32 rounding, as a top code of 99.9 from
+        Stata is, the limit returned is the response itself, so that the two compare equal.
+        """
+        if key not in self.columns:
+            return np.full(len(self), -np.inf if key == "left" else np.inf)
+        limit = self.columns[key]
+        if not self.outcomes or not len(self):
+            return limit
+        y = self.response.numbers()
+        rounding = np.minimum(np.finfo(np.float32).eps * np.abs(limit), 1e-4 * y.std())
+        return np.where(np.abs(y - limit) <= rounding, y, limit)
+
+    def require_data(self) -> None:
+        """Raise if this is the result of `without_data`."""
+        if not len(self):
+            raise DataError("This needs the model's data, which remove_data() has removed.")
+
+    def without_data(self) -> Design:
+        """Return a design of no rows, which can still put new data on the fitted terms."""
+        none = np.zeros(0, dtype=np.intp)
+
+        def emptied(column: Column) -> Column:
+            return column.take(none).trimmed() if column.kind == "date" else column.take(none)
+
+        def hollow(regressors: Regressors) -> Regressors:
+            return replace(regressors, values=regressors.values[..., none])
+
+        sample = Sample(
+            Source(None, pd.RangeIndex(0), none),
+            t={name: emptied(column) for name, column in self.sample.t.items()},
+            w={name: emptied(column) for name, column in self.sample.w.items()},
+            y={},
+            keywords={},
+            available=None if self.available is None else self.available[:, none],
+        )
+        return replace(
+            self,
+            regressors=hollow(self.regressors),
+            extra={key: hollow(side) for key, side in self.extra.items()},
+            w=None if self.w is None else self.w[:, none],
+            outcomes=tuple(map(emptied, self.outcomes)),
+            columns={key: values[none] for key, values in self.columns.items()},
+            sample=sample,
+        )
