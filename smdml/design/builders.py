@@ -161,7 +161,9 @@ def from_choice_formula(
     layout = replace(layout.resolved(source, t.variables), constants=t.has_intercept)
     sample = layout.read(source, t.variables, response)
     if case is not None:
-        every = Column.read(case, Source.of_frame(data).series(case)) if subset is not None else None
+        every = (
+            Column.read(case, Source.of_frame(data).series(case)) if subset is not None else None
+        )
         given = sample.source.cases if every is None else every.factorized().levels
         sample = replace(sample, source=replace(sample.source, given_cases=given))
     sample = replace(

@@ -168,7 +168,9 @@ class Source:
             return None
         if length == len(self.given):
             return self.rows
-        used = "" if len(self.rows) == len(self.given) else f", of which {len(self.rows):,} are used"
+        used = (
+            "" if len(self.rows) == len(self.given) else f", of which {len(self.rows):,} are used"
+        )
         raise DataError(f"{name} has {count(length)}, but the data have {len(self.given):,}{used}.")
 
     def fetch(self, what: Any, name: str) -> Column:

@@ -1,0 +1,57 @@
+"""Arrays and frames as named columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smdml.design.columns import Column
+from smdml.design.source import Source
+from smdml.design.wording import listing
+from smdml.exceptions import DataError
+
+
+def width(array: Any) -> int:
+    """Return the number of columns; a vector has one."""
+    shape = np.shape(array)
+    return shape[1] if len(shape) > 1 else 1
+
+
+def regressor_names(exog: Any) -> list[str]:
+    """Return statsmodels' names for unnamed regressors: ``const``, ``x1``, ``x2``, ...."""
+    names = [f"x{j + 1}" for j in range(width(exog))]
+    if isinstance(exog, pd.DataFrame) or not len(exog):
+        return names
+    table = np.asarray(exog).reshape(len(exog), -1)
+    for j in np.flatnonzero((table[0] == table[-1]) & (table[0] != 0)):
+        if (table[:, j] == table[0, j]).all():
+            return [*names[:j], "const", *names[j:-1]]
+    return names
+
+
+def read(source: Source, array: Any, names: Sequence[str], role: str) -> dict[str, Column]:
+    """Return the columns on the source's rows, under ``names`` unless they have their own."""
+    if isinstance(array, pd.Series):
+        array = array.to_frame(names[0] if array.name is None else array.name)
+    if isinstance(array, pd.DataFrame):
+        names, raw = [str(name) for name in array.columns], [column for _, column in array.items()]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise DataError(f"{role} has several columns named {listing(sorted(repeated))}.")
+    elif np.ndim(array) == 1:
+        raw = [array]
+    elif np.ndim(array) == 2:
+        raw = list(np.asarray(array).T)
+    else:
+        raise DataError(f"{role} must have one or two dimensions, but has shape {np.shape(array)}.")
+    if len(raw) != len(names):
+        raise DataError(f"{role} must have {len(names)} column(s), but has {len(raw)}.")
+    return {name: source.read(column, name) for name, column in zip(names, raw, strict=True)}
+
+
+def as_numbers(columns: Mapping[str, Column]) -> dict[str, Column]:
+    """Return regressors as numbers: only a formula turns labels into dummies."""
+    return {
+        name: Column(name, column.numbers(), missing=column.missing)
+        for name, column in columns.items()
+    }

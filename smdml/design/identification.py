@@ -1,0 +1,270 @@
+"""Refuse, by name, regressors whose coefficients the data cannot tell apart."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from smdml.design.design import Design, Regressors
+from smdml.design.factors import Factor
+from smdml.design.terms import Terms
+from smdml.design.wording import count, listing
+from smdml.exceptions import IdentificationError
+
+# The share of a column's variance that the others must leave. A sum rounded to float32 leaves
+# about 1e-15; the cube of the year, beside the year and its square, leaves 1e-11.
+_TOLERANCE = 1e-12
+_GLANCE = 4_000  # Rows that usually suffice to show that all is well.
+_OWN_INTERCEPT = "the model's own intercept"
+
+
+class _Columns(NamedTuple):
+    """The free parameters' regressors, (p, m), and the case of each of the m rows."""
+
+    names: list[str]
+    values: np.ndarray
+    cases: np.ndarray
+
+
+def check_collinearity(design: Design, fixed: Collection[str] = ()) -> None:
+    """Raise `IdentificationError` for a regressor that is constant or collinear.
+
+    On choice data only differences between a case's alternatives count. Parameters named in
+    ``fixed`` are not estimated, and take no part.
+    """
+    for terms, regressors in _sides(design):
+        for cases in _looks(design, _GLANCE):
+            names, values, _ = _columns(design, terms, regressors, fixed, cases)
+            centred = _centred(values)
+            gram = centred @ centred.T
+            found = _dependent(gram, gram.diagonal())
+            if found is None:
+                break
+        else:
+            assert found is not None
+            raise IdentificationError(_explain(design, names, values, *found))
+
+
+def check_against_w(design: Design, varying: Collection[str], fixed: Collection[str] = ()) -> None:
+    """Raise for a regressor that W determines, or that is another times a function of W.
+
+    The formula shows the cases in which the function is not linear, and the data those in which
+    the names differ.
+
+    Parameters
+    ----------
+    varying : names
+        The parameters that vary with W. Any name that is not a regressor's stands for the
+        intercept that an ordered model has in its cut points.
+    fixed : names
+        The parameters that are not estimated.
+    """
+    if design.w is None:
+        return
+    for terms, regressors in _sides(design):
+        free = set(varying) | ({_OWN_INTERCEPT} if set(varying) - set(regressors.names) else set())
+        _check_formula(design, terms, regressors, free, fixed)
+        for cases in _looks(design, max(_GLANCE // 2, 10 * len(design.w))):
+            found = _absorbed(_columns(design, terms, regressors, fixed, cases), design.w, free)
+            if found is None:
+                break
+        else:
+            assert found is not None
+            raise _no_coefficient(*found)
+
+
+def _sides(design: Design) -> Iterator[tuple[Terms, Regressors]]:
+    yield design.recipe.t, design.regressors
+    yield from zip(design.recipe.extra.values(), design.extra.values(), strict=True)
+
+
+def _looks(design: Design, size: int) -> Iterator[slice]:
+    """Yield a few cases, then all: columns that are independent on some are so on all."""
+    if len(design) > 2 * size:
+        yield slice(None, None, len(design) // size | 1)
+    yield slice(None)
+
+
+def _columns(
+    design: Design, terms: Terms, regressors: Regressors, fixed: Collection[str], cases: slice
+) -> _Columns:
+    names, slots = list(regressors.names), regressors.values[..., cases]
+    rows = np.arange(len(design))[cases]
+    if design.available is None:
+        values = slots[0]
+        if terms.implied_intercept:
+            names, values = [_OWN_INTERCEPT, *names], np.vstack([np.ones(len(rows)), values])
+    else:
+        values, at = _differences(slots, regressors, design.available[:, cases])
+        rows = rows[at]
+    free = [name not in fixed for name in names]
+    names = [name for name in names if name not in fixed]
+    return _Columns(names, values if all(free) else values[free], rows)
+
+
+def _differences(
+    slots: np.ndarray, regressors: Regressors, available: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each alternative's regressors less those of its case's first, and the cases."""
+    first = available.argmax(axis=0)
+    alt, case = np.nonzero(available & (np.arange(len(available))[:, None] != first))
+    values, row = np.zeros((len(regressors.names), len(alt))), np.arange(len(alt))
+    for s, positions in enumerate(regressors.positions.T):
+        values[positions[alt], row] += slots[alt, s, case]
+        values[positions[first[case]], row] -= slots[first[case], s, case]
+    return values, case
+
+
+def _is_constant(values: np.ndarray) -> np.ndarray:
+    """Return which rows of (p, m) hold one number, but for rounding."""
+    low, high = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
+    return high - low <= 1e-14 * np.abs(high)
+
+
+def _centred(values: np.ndarray) -> np.ndarray:
+    """Centre the others if a column is constant: the span stays, and year**2 loses no digits."""
+    constant = _is_constant(values)
+    if not values[constant, :1].any():
+        return values
+    return values - np.where(constant, 0, values.mean(axis=1))[:, None]
+
+
+def _dependent(gram: np.ndarray, sizes: np.ndarray) -> tuple[int, list[int]] | None:
+    """Return the first column that earlier ones explain, and those; None if there is none."""
+    scale = np.sqrt(np.where(sizes > 0, sizes, 1))
+    gram = gram / scale / scale[:, None]
+
+    def independent(k: int) -> bool:
+        try:
+            return bool((np.linalg.cholesky(gram[:k, :k]).diagonal() ** 2 > _TOLERANCE).all())
+        except np.linalg.LinAlgError:
+            return False
+
+    good, bad = 0, len(gram)
+    if independent(bad):
+        return None
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if independent(middle) else (good, middle)
+    weights = np.linalg.solve(gram[:good, :good], gram[:good, good])
+    return good, np.flatnonzero(np.abs(weights) > 1e-5).tolist()
+
+
+def _explain(design: Design, names: list[str], values: np.ndarray, j: int, by: list[int]) -> str:
+    name, constant = names[j], _is_constant(values)
+    if design.available is not None and not values[j].any():
+        if name.endswith(tuple(f"[{alternative}]" for alternative in design.alternatives)):
+            return f"{name!r} has no effect on any choice: it is zero, or never available."
+        return (
+            f"{name!r} never varies within a case, so it cannot explain which alternative is "
+            f"chosen. Write by_alt({name}), interact it with an attribute, or put it after the bar."
+        )
+    if not values[j].any():
+        return f"{name!r} is constant: it is zero in every row used. Leave it out."
+    if values.shape[1] < len(names):
+        return f"There are too few rows: {len(design)} for {count(len(names), 'coefficient')}."
+    others = listing(names[k] for k in by)
+    if constant[j] and design.available is None:
+        return f"{name!r} is constant, and so collinear with {others}. Leave one of them out."
+    return f"{name!r} is collinear with {others}, so their effects cannot be told apart. Drop one."
+
+
+def _absorbed(columns: _Columns, w: np.ndarray, varying: set[str]) -> tuple[list[str], str] | None:
+    """Find regressors, a combination of which is a varying one times a linear function of W."""
+    names, values, cases = columns
+    w = w[:, cases] - w[:, cases].mean(axis=1, keepdims=True)
+    basis = np.vstack([np.ones(len(cases)), w])
+    centred = _centred(values)
+    gram = centred @ centred.T
+    for j in np.argsort(~_is_constant(values), kind="stable"):
+        if names[j] not in varying or len(names) == 1:
+            continue
+        rows = np.flatnonzero(values[j])
+        span = _orthonormal(basis[:, rows] * values[j, rows])
+        if len(rows) < 2 * len(span) + len(names):  # So few rows can be fitted exactly by chance.
+            continue
+        others = np.delete(np.arange(len(names)), j)
+        explained = centred[:, rows] @ span.T
+        left = (gram - explained @ explained.T)[np.ix_(others, others)]
+        if found := _dependent(left, gram.diagonal()[others]):
+            return [names[others[k]] for k in (found[0], *found[1])], names[j]
+    return None
+
+
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    """Return orthonormal rows with the same span."""
+    lengths = np.linalg.norm(rows, axis=1)
+    rows = rows[lengths > 0] / lengths[lengths > 0, None]
+    for _ in range(2):  # The second pass removes the rounding errors of the first.
+        sizes, directions = np.linalg.eigh(rows @ rows.T)
+        kept = sizes > _TOLERANCE
+        rows = (directions[:, kept] / np.sqrt(sizes[kept])).T @ rows
+    return rows
+
+
+def _check_formula(
+    design: Design, terms: Terms, regressors: Regressors, varying: set[str], fixed: Collection[str]
+) -> None:
+    """Compare the terms once the factors that W determines are struck out of them."""
+    if terms.from_array:
+        return
+    known = [_is_known(design, factor) for factor in terms.factors]
+    parameters = dict(
+        zip(
+            terms.names_by_term,
+            list(regressors.terms.values())[::-1][: len(terms.names_by_term)][::-1],
+            strict=True,
+        )
+    )
+    rests: dict[frozenset[str], list[tuple[tuple[str, ...], bool]]] = {frozenset(): []}
+    if design.available is not None:
+        rests[frozenset()].append((regressors.terms.get("Intercept", ()), False))
+    elif terms.implied_intercept:
+        rests[frozenset()].append(((_OWN_INTERCEPT,), False))
+    products = {
+        ":".join(terms.factors[j].name for j in p) or "Intercept": p for p in terms.products
+    }
+    for term, names in parameters.items():
+        rest = frozenset(terms.factors[j].label for j in products[term] if not known[j])
+        rests.setdefault(rest, []).append((names, any(known[j] for j in products[term])))
+    for rest, members in rests.items():
+        free = [(name, uses_w) for names, uses_w in members for name in names if name not in fixed]
+        suspects = [name for name, uses_w in free if uses_w]
+        rivals = not rest or sum(bool(set(names) - set(fixed)) for names, _ in members) > 1
+        if suspects and rivals and any(name in varying for name, _ in free):
+            other = next((name for name, _ in free if name != suspects[-1]), "Intercept")
+            raise _no_coefficient(suspects[-1:], other if rest else "Intercept")
+
+
+def _is_known(design: Design, factor: Factor) -> bool:
+    """Return whether W determines a factor: ``I(age > 40)`` after the bar does not give age."""
+    assert design.recipe.w is not None
+    same = any(factor.label == own.name for own in design.recipe.w.factors)
+    return same or all(w_determines(design, name) for name in factor.variables)
+
+
+def w_determines(design: Design, variable: str) -> bool:
+    """Return whether a factor after the bar is a one-to-one function of this variable."""
+    for factor in design.recipe.w.factors if design.recipe.w else ():
+        if factor.variables == (variable,):
+            if factor.code is None:
+                return True
+            value = np.atleast_2d(factor.evaluate(design.sample.w, len(design)))
+            mixed = np.sqrt(np.arange(2, len(value) + 2) * np.pi) @ value
+            if len(np.unique(mixed)) >= len(np.unique(design.sample.w[variable].values)):
+                return True
+    return False
+
+
+def _no_coefficient(names: list[str], other: str) -> IdentificationError:
+    what = f"{names[0]!r}" + (f", combined with {listing(names[1:])}," if names[1:] else "")
+    if other in ("const", _OWN_INTERCEPT) or other.removeprefix("inflate_").startswith("Intercept"):
+        cause = "is determined by W, on which the intercept already depends"
+    else:
+        cause = f"is {other!r} times a function of W, on which that coefficient already depends"
+    return IdentificationError(
+        f"{what} {cause}, so it is not identified: it has no coefficient of its own. Keep it on "
+        "one side of the bar only."
+    )

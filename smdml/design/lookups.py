@@ -1,0 +1,125 @@
+"""Columns and formulas that are named after the design is built: clusters, groups, projections."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from patsy import EvalEnvironment
+
+from smdml.design.assembly import assemble
+from smdml.design.columns import Column
+from smdml.design.design import Design, Regressors
+from smdml.design.formulas import Scope
+from smdml.design.identification import check_collinearity, w_determines
+from smdml.design.matrices import single_index, undefined
+from smdml.design.wording import count
+from smdml.exceptions import DataError, IdentificationError
+
+
+class Clusters(NamedTuple):
+    """Each row's cluster, 0 ... count - 1, on ``design``: a new one if rows had no cluster."""
+
+    design: Design
+    codes: np.ndarray
+    count: int
+    name: str
+
+
+class Lookup(NamedTuple):
+    """A complete column on the design's rows, and whether it is known to be a function of W."""
+
+    column: Column
+    of_w: bool
+
+
+def clusters(design: Design, groups: Any) -> Clusters:
+    """Read cluster identifiers: a column's name, a Series, or an array on all or the kept rows."""
+    column = _fetch(design, groups, "groups")
+    if column.missing is not None:
+        sample = replace(
+            design.sample, keywords=design.sample.keywords, gaps={column.name: column.missing}
+        )
+        design = assemble(design.recipe, sample, design.dropped)
+        column = column.take(~column.missing)
+    column = column.factorized()
+    assert column.levels is not None
+    if len(column.levels) < 2:
+        raise DataError(f"{column.name!r} forms a single cluster; clustered errors need many.")
+    return Clusters(design, column.values, len(column.levels), column.name)
+
+
+def lookup(design: Design, what: Any, name: str = "groups") -> Lookup:
+    """Return a column's name, an array or a Series on the design's rows; gaps are an error.
+
+    ``name`` stands in for a name that the values lack.
+    """
+    column = _complete(_fetch(design, what, name))
+    return Lookup(column, _is_of_w(design, column))
+
+
+def projection(
+    design: Design, formula: str, env: EvalEnvironment | None = None
+) -> tuple[Regressors, bool]:
+    """Return a right-hand side on the design's rows, and whether it is a function of W."""
+    design.require_data()
+    sample, n = design.sample, len(design)
+    scope = Scope([*sample.source.names, *sample.w, *sample.t], env, len(sample.source.given))
+    terms = scope.terms(formula)
+    found = {name: lookup(design, scope.borrowed.get(name, name), name) for name in terms.variables}
+    terms, values = terms.fit({name: own.column for name, own in found.items()}, n)
+    for name, rows in undefined(terms, values):
+        raise DataError(f"{name} is undefined in {count(rows.sum())} of the fit.")
+    for factor in terms.factors:
+        if factor.levels is not None and len(factor.levels) == 1:
+            raise IdentificationError(f"{factor.name!r} is constant in the rows of the fit.")
+    regressors = single_index(terms, values, n)
+    plain = replace(design.recipe, t=terms, extra={}, layout=None)
+    rows_only = replace(sample, available=None)
+    check_collinearity(
+        replace(design, regressors=regressors, extra={}, recipe=plain, sample=rows_only)
+    )
+    return regressors, all(own.of_w for own in found.values())
+
+
+def _fetch(design: Design, what: Any, name: str) -> Column:
+    design.require_data()
+    sample = design.sample
+    if isinstance(what, str):
+        own = sample.y | (sample.t if sample.available is None else {}) | sample.w
+        if what in own:
+            return own[what]
+    elif isinstance(getattr(what, "name", None), str):
+        name = what.name
+    return sample.source.fetch(what, name)
+
+
+def _complete(column: Column) -> Column:
+    if column.missing is not None:
+        raise DataError(
+            f"{column.name!r} is missing in {count(column.missing.sum())} of the fit. Fill it in, "
+            "or fit the model without them."
+        )
+    return column
+
+
+def _is_of_w(design: Design, column: Column) -> bool:
+    """Return whether one variable of W settles the column, as age does ``age > 40``."""
+    for name, variable in design.sample.w.items():
+        if _is_function(column.values, variable.values) and w_determines(design, name):
+            return True
+    return False
+
+
+def _is_function(y: np.ndarray, x: np.ndarray) -> bool:
+    """Return whether y is a function of x that the data can show: simple, or seen repeatedly."""
+    if np.array_equal(x, y):
+        return True
+    order = np.argsort(x, kind="stable")
+    y, tied = y[order], x[order][1:] == x[order][:-1]
+    changes = y[1:] != y[:-1]
+    if (changes & tied).any():
+        return False
+    monotone = (y[1:] >= y[:-1]).all() or (y[1:] <= y[:-1]).all()
+    return bool(monotone or tied.mean() > 0.5 or changes.sum() < len(np.unique(y)) < len(y) / 2)

@@ -1,0 +1,105 @@
+"""From factors' values to checked `Regressors`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from smdml.design.design import Recipe, Regressors
+from smdml.design.layouts import Layout
+from smdml.design.sample import Sample
+from smdml.design.terms import Block, Terms, check_size, group
+from smdml.design.wording import count
+from smdml.exceptions import DataError, SpecificationError
+
+Values = Sequence[np.ndarray]  # One for each factor of a side.
+
+
+def undefined(terms: Terms, values: Values) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the factors that have no value in some rows, with those rows; infinities raise."""
+    for factor, value in zip(terms.factors, values, strict=True):
+        if factor.levels is not None:
+            if (value < 0).any():
+                yield factor.name, value < 0
+        elif not np.isfinite(value).all():
+            check_finite(factor.name, value)
+            yield factor.name, np.isnan(value).any(axis=0)
+
+
+def check_finite(name: str, values: np.ndarray) -> None:
+    """Raise if values of shape (n,) or (width, n) hold an infinity."""
+    infinite = np.isinf(values)
+    if infinite.any():
+        raise DataError(
+            f"{name!r} is infinite in {count(np.atleast_2d(infinite).any(axis=0).sum())}. Correct "
+            "those values (the logarithm of zero is a common cause), or leave the rows out."
+        )
+
+
+def right_sides(
+    recipe: Recipe, sample: Sample, values: Sequence[Values]
+) -> tuple[Regressors, dict[str, Regressors]]:
+    """Return T and the further sides, given the values of their factors in that order."""
+    if recipe.layout is not None:
+        return _by_alternative(recipe.t, values[0], recipe.layout, sample), {}
+    further = zip(recipe.extra.items(), values[1:], strict=True)
+    extra = {key: single_index(side, own, len(sample), f"{key}_") for (key, side), own in further}
+    return single_index(recipe.t, values[0], len(sample)), extra
+
+
+def single_index(terms: Terms, values: Values, n: int, prefix: str = "") -> Regressors:
+    """Return one index, with a parameter for each column."""
+    names = tuple(prefix + name for name in terms.names)
+    by_term = group((prefix + block.term, prefix + name) for name, block in terms.columns)
+    return Regressors(terms.build(values, n)[None], np.arange(len(names))[None], names, by_term)
+
+
+def is_by_alt(terms: Terms, block: Block) -> bool:
+    """Return whether a block has coefficients for each alternative."""
+    return any(terms.factors[j].by_alt for j in block.factors)
+
+
+def _by_alternative(terms: Terms, values: Values, layout: Layout, sample: Sample) -> Regressors:
+    """Return an index for each alternative."""
+    assert sample.available is not None
+    positions, used, parameters = _slots(terms, layout)
+    names, by_term = tuple(name for _, name in parameters), group(parameters)
+    widest = max(by_term, key=lambda term: len(by_term[term]), default="")
+    size = f"There are {len(used)} alternatives, and the largest term is {widest!r}"
+    check_size(len(names), used.size * len(sample), size)
+    if len(set(names)) < len(names):
+        raise SpecificationError(f"Two parameters would have the same name, among {names}.")
+    table, start = np.zeros((*used.shape, len(sample))), 0
+    for j, offered in enumerate(sample.available):
+        cells = int(np.count_nonzero(offered))
+        columns = terms.build([value[..., start : start + cells] for value in values], cells)
+        start += cells
+        table[j, : int(layout.constants)] = offered
+        table[j, int(layout.constants) :][:, slice(None) if offered.all() else offered] = columns
+    table[~used] = 0
+    return Regressors(table, positions, names, by_term)
+
+
+def _slots(terms: Terms, layout: Layout) -> tuple[np.ndarray, np.ndarray, list[tuple[str, str]]]:
+    """Return each slot's position and whether it has one, (J, k); and terms and parameters."""
+    every = list(range(len(layout.alternatives)))
+    others = [j for j in every if j != layout.base]
+    slots: list[tuple[str, str, list[int] | None]] = []
+    if layout.constants:
+        slots.append(("Intercept", "Intercept", others))
+    for name, block in terms.columns:
+        owners = (others if name in layout.shared else every) if is_by_alt(terms, block) else None
+        for j in block.factors:
+            name = name.replace(terms.factors[j].name, terms.factors[j].label)
+        slots.append((block.term, name, owners))
+    positions = np.full((len(every), len(slots)), -1)
+    parameters: list[tuple[str, str]] = []
+    for s, (term, name, owners) in enumerate(slots):
+        if owners is None:
+            positions[:, s] = len(parameters)
+            parameters.append((term, name))
+        else:
+            positions[owners, s] = len(parameters) + np.arange(len(owners))
+            parameters += [(term, f"{name}[{layout.alternatives[j]}]") for j in owners]
+    return np.maximum(positions, 0), positions >= 0, parameters
