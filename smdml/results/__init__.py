@@ -1,0 +1,1 @@
+"""Labels, tests, summaries, export and plots for fits and their targets."""

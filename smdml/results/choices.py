@@ -1,0 +1,176 @@
+"""Market shares, willingness to pay and welfare, labelled."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from smdml.design import counterfactual, new_design
+from smdml.exceptions import DataError, IdentificationError, SpecificationError
+from smdml.families.choice import LogitChoice
+from smdml.inference.estimate import Estimate
+from smdml.likelihood.likelihood import Likelihood
+from smdml.results.estimates import pick
+from smdml.results.groups import Grouping, warn
+from smdml.results.target import TargetResults
+from smdml.targets.outcomes import difference, in_money, outcome, parameters
+
+if TYPE_CHECKING:
+    from smdml.results.fitted import Results
+
+#: A price coefficient under this share of its average is near zero.
+_NEAR_ZERO = 0.1
+#: Below this z, the ratio's exact 95% confidence set (Fieller's) is unbounded.
+_LEAST_Z = 1.96
+
+
+def shares(
+    self: Results, new_data: Any = None, change: bool = False, by: Any = None, avail: Any = None
+) -> TargetResults:
+    """Return average choice probabilities, a row an alternative.
+
+    Parameters
+    ----------
+    new_data
+        The same cases, facing other attributes or availability. On long data, leave out an
+        alternative's rows to withdraw it.
+    change
+        Whether to give the change from the fitted data to `new_data`.
+    by
+        Groups, as in `by`.
+    avail
+        The new availability, for a model built from packed arrays.
+    """
+    chosen = next((o for o in self.model.outcomes.values() if o.method == "probabilities"), None)
+    if chosen is None:
+        raise SpecificationError(f"{self.model.title} has no alternatives, and so no shares.")
+    if new_data is None and (change or avail is not None):
+        raise SpecificationError("change=True and avail= need new_data.")
+    grouping, f = Grouping.of(self, by), outcome(self.fit.likelihood, chosen.method)
+    title = "Shares"
+    notes: list[str] = []
+    if new_data is not None:
+        likelihood, notes = _facing(self, new_data, avail)
+        new = outcome(likelihood, chosen.method)
+        f, title = (difference(new, f), "Changes in Shares") if change else (new, "New Shares")
+    return grouping.table(grouping.average(f), chosen.labels, f"{self.model.title} {title}", notes)
+
+
+def wtp(
+    self: Results, attribute: str | list[str], price: str, kind: str = "ratio", by: Any = None
+) -> TargetResults:
+    """Return the willingness to pay for one more unit of `attribute`, in the units of `price`.
+
+    Both are names of parameters. ``kind="ratio"`` gives −E[β_attribute] / E[β_price], and
+    ``kind="mean"`` gives E[−β_attribute / β_price], which needs β_price(W) clear of zero.
+    `by` takes groups, as in `by`.
+    """
+    names, kind = pick(attribute, self._names), pick([kind], ["ratio", "mean"])[0]
+    positions = [self._names.index(name) for name in [*names, *pick([price], self._names)]]
+    grouping = Grouping.of(self, by)
+    if kind == "mean":
+        _check_price(self, price)
+        estimate = grouping.average(in_money(parameters(positions[:-1]), positions[-1]))
+        notes = [f"The average of -coefficient / {price}."]
+    else:
+        means, size = grouping.average(parameters(positions)), grouping.size
+        _check_average(
+            Estimate(means.value[-size:], means.plugin[-size:], means.root[-size:]), price
+        )
+        estimate = means.map(lambda value: -(value[:-size].view(-1, size) / value[-size:]).ravel())
+        notes = [f"Minus the average coefficient, over the average coefficient of {price}."]
+    if others := [other for name in [*names, price] for other in _also_in(self, name)]:
+        notes.append(warn(f"This ratio leaves out {others}. To include them, use estimate(f)."))
+    return grouping.table(estimate, names, "Willingness to Pay", notes)
+
+
+def welfare(
+    self: Results, new_data: Any, price: str, by: Any = None, avail: Any = None
+) -> TargetResults:
+    """Return the mean change in consumer surplus per case, in the units of `price`.
+
+    That is E[(logsum(new_data) − logsum(data)) / −β_price(W)] (Small and Rosen, 1981), which
+    takes utility to be linear in money. The other arguments are as in `shares`.
+    """
+    if not isinstance(self.fit.likelihood.family, LogitChoice):
+        raise SpecificationError(f"{self.model.title} has no log-sum, and so no welfare measure.")
+    position = self._names.index(pick([price], self._names)[0])
+    if others := _also_in(self, price):
+        raise SpecificationError(
+            f"{price!r} also enters {others}, so its coefficient is not the value of money. "
+            "Put what it interacts with behind the bar instead."
+        )
+    grouping, (likelihood, notes) = Grouping.of(self, by), _facing(self, new_data, avail)
+    _check_price(self, price)
+    gain = difference(outcome(likelihood, "logsum"), outcome(self.fit.likelihood, "logsum"))
+    notes = [f"The mean change in the log-sum, in the units of {price}.", *notes]
+    estimate = grouping.average(in_money(gain, position))
+    return grouping.table(estimate, ["welfare"], "Change in Consumer Surplus", notes)
+
+
+def _facing(results: Results, new_data: Any, avail: Any) -> tuple[Likelihood, list[str]]:
+    """Return the likelihood of the fitted cases on `new_data`, and any warning."""
+    design = results.model.design
+    if design.alternatives:
+        changed, outside = counterfactual(design, new_data, avail)
+        likelihood = results.model.likelihood_of(changed)
+    else:
+        likelihood, outside = _same_choosers(results, new_data)
+    if not outside:
+        return likelihood, []
+    where = ", ".join(f"{name!r} in {share:.1%} of cases" for name, share in outside.items())
+    return likelihood, [warn(f"The new data go outside the range that was fitted: {where}.")]
+
+
+def _same_choosers(results: Results, new_data: Any) -> tuple[Likelihood, dict[str, float]]:
+    """Match data that have a row a chooser, as multinomial and ordered models do."""
+    design = results.model.design
+    new = new_design(design, new_data).design
+    rows = np.arange(len(new))
+    if not new.index.equals(design.index):
+        rows = new.index.get_indexer(design.index) if new.index.is_unique else np.array([-1])
+    if (rows < 0).any():
+        raise DataError("new_data must hold every fitted row, complete and under its own index.")
+    if design.w is not None and new.w is not None and not np.allclose(new.w[:, rows], design.w):
+        raise DataError("new_data may change the regressors, but not the characteristics in W.")
+    seen, now = design.regressors.values[0], new.regressors.values[0][:, rows]
+    beyond = ((now < seen.min(1, keepdims=True)) | (now > seen.max(1, keepdims=True))).mean(1)
+    outside = {name: x for name, x in zip(design.regressors.names, beyond, strict=True) if x}
+    return results.model.likelihood_of(new)[torch.from_numpy(rows)], outside
+
+
+def _also_in(results: Results, name: str) -> list[str]:
+    """Return the other parameters whose terms hold `name`, such as ``price:income``."""
+    word = re.compile(rf"(?<![\w.\[]){re.escape(name)}(?![\w.\]])")
+    return [other for other in results._names if other != name and word.search(other)]
+
+
+def _check_price(results: Results, price: str) -> None:
+    """Refuse to divide by a coefficient that comes near zero."""
+    fit, k = results.fit, results._names.index(price)
+    if fit.constraints.high[k] < 0 or fit.constraints.low[k] > 0:
+        return
+    beta = fit.theta[k]
+    mean = float(fit.sampling.mean(beta))
+    if near := int((beta * mean <= _NEAR_ZERO * mean**2).sum()):
+        side = f"(None, {mean / 5:.2g})" if mean < 0 else f"({mean / 5:.2g}, None)"
+        raise IdentificationError(
+            f"This divides by the coefficient of {price!r}, which is near zero or beyond it in "
+            f"{near} of {len(beta)} rows. Refit with a strictly negative bound, such as "
+            f"bounds={{{price!r}: {side}}}, or with constant=[{price!r}]."
+        )
+    _check_average(fit.coefficients.map(lambda value: value[k : k + 1]), price)
+
+
+def _check_average(average: Estimate, price: str) -> None:
+    value, error = average.value, average.root.norm(dim=1)
+    if (weak := value.abs() <= _LEAST_Z * error).any():
+        raise IdentificationError(
+            f"This divides by the coefficient of {price!r}, whose average "
+            f"{'in a group ' if len(value) > 1 else ''}is near zero: {value[weak][0]:.3g}, with a "
+            f"standard error of {error[weak][0]:.3g}. No finite interval is valid. A strictly "
+            "negative bound in bounds=, constant=, fixed= or larger groups may settle it."
+        )

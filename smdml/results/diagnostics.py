@@ -1,0 +1,220 @@
+"""How far a fit can be trusted: overlap, influential rows, fit out of fold, and bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+
+from smdml.families.normal import CensoredNormal
+from smdml.inference.coordinates import Coordinates
+from smdml.inference.debiased import DebiasedFit
+from smdml.inference.heterogeneity import heterogeneity
+from smdml.likelihood.newton import maximize
+from smdml.numerics import own_threads
+from smdml.results.description import sample_facts
+from smdml.results.summary import Printable, Report
+
+if TYPE_CHECKING:
+    from smdml.results.fitted import Results
+
+#: A row has little information where it has less than this share of the average.
+_LITTLE = 0.05
+_POOR_ROWS = 0.02
+_DRIVING_VARIANCE = 0.5
+_NEAR_ROWS = 0.05
+_UNCENSORED_ROWS = 0.1
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnostics(Printable):
+    """What `diagnostics` found. Without W, only `influential` has rows.
+
+    Attributes
+    ----------
+    overlap
+        For each varying parameter, the information on it given W as a share of its average: the
+        least, the median, and the share of rows below 5%.
+    influential
+        For each parameter, the few rows (or clusters) that add most to its variance, and their
+        share of it.
+    fit
+        The log-likelihood out of fold, of θ(W) and of the classical model on the same folds, and
+        the gain with its standard error.
+    bounds
+        For each bounded parameter that varies, the share of rows near a bound, and whether the
+        debiased average lies outside.
+    warnings
+        What `summary` repeats.
+    """
+
+    overlap: pd.DataFrame
+    influential: pd.DataFrame
+    fit: pd.DataFrame
+    bounds: pd.DataFrame
+    warnings: list[str]
+    facts: list[tuple[str, str]]
+
+    def _report(self) -> Report:
+        titled = {
+            "Information given W": self.overlap,
+            "Influence": self.influential,
+            "Out of fold": self.fit,
+            "Bounds": self.bounds,
+        }
+        tables = [table.rename_axis(title) for title, table in titled.items() if len(table)]
+        notes = [f"Warning: {note}" for note in self.warnings] or ["No check raised a warning."]
+        return Report("Diagnostics", self.facts, tables, notes)
+
+
+@own_threads()
+def diagnostics(self: Results) -> Diagnostics:
+    """Report overlap, rows that drive a standard error, the fit out of fold, and bounds."""
+    fit, empty = self.fit, pd.DataFrame()
+    rest = list(self.notes), sample_facts(self)
+    if not isinstance(fit, DebiasedFit):
+        return Diagnostics(empty, _influential(self), empty, empty, *rest)
+    tables = _overlap(self, fit), _influential(self), _out_of_fold(fit), _bounds(self)
+    return Diagnostics(*tables, *rest)
+
+
+@own_threads()
+def test_heterogeneity(self: Results) -> pd.DataFrame:
+    """Test, for each parameter that may vary and for all jointly, that it does not vary with W.
+
+    Each is a χ² test that the influence values are unrelated to the ranks of W's columns and
+    their squares. It has little power against a pattern that lies wholly in interactions.
+
+    Returns
+    -------
+    DataFrame
+        ``statistic``, ``df`` and ``pvalue``, by parameter and then ``joint``.
+    """
+    fit = self._debiased("test_heterogeneity")
+    varying = fit.constraints.varying
+    tests = heterogeneity(fit.influence[varying], torch.tensor(self.model.design.w), fit.sampling)
+    table = pd.DataFrame(tests, [*self.params.index[varying], "joint"], ["statistic", "df"])
+    return table.assign(pvalue=stats.chi2.sf(table["statistic"], table["df"]))
+
+
+@own_threads()
+def doubts(results: Results) -> list[str]:
+    """Return what the user should hear about a fit without asking."""
+    notes, fit = _censoring(results), results.fit
+    if not isinstance(fit, DebiasedFit):
+        return notes
+    poor = _overlap(results, fit).iloc[:, -1]
+    if len(poor := poor[poor > _POOR_ROWS]):
+        notes.append(
+            f"Poor overlap: given W, the data say almost nothing about {_shares(poor, 'rows')}. "
+            "There the regressor hardly varies given W, or the outcome is nearly certain, and "
+            "the average rests on extrapolation. Drop such rows with subset=, or use constant=."
+        )
+    influential = _influential(results)
+    driven = influential.iloc[:, 0]
+    if len(driven := driven[driven > _DRIVING_VARIANCE]):
+        unit, worst = influential.columns[1], influential.iloc[:, 1][driven.idxmax()]
+        notes.append(
+            f"A few {unit} drive the standard error of {_shares(driven, 'its variance')}, above "
+            f"all the {unit} {worst}. The interval is unreliable: see diagnostics(), and look for "
+            "outliers or poor overlap."
+        )
+    bounds = _bounds(results)
+    near = bounds["share of rows near"]
+    if len(near := near[near > _NEAR_ROWS]):
+        notes.append(
+            f"A bound binds, or nearly, for {_shares(near, 'rows')}. The correction is valid "
+            "only where a bound does not bind."
+        )
+    if outside := list(bounds.index[bounds["average outside"]]):
+        notes.append(f"The debiased average of {outside} lies outside its bounds.")
+    return notes
+
+
+def _shares(shares: pd.Series, whole: str) -> str:
+    largest = shares.nlargest(5)
+    text = ", ".join(f"{name!r} ({share:.1%} of {whole})" for name, share in largest.items())
+    return text + (f" and {len(shares) - 5} more" if len(shares) > 5 else "")
+
+
+def _censoring(results: Results) -> list[str]:
+    likelihood, sampling = results.fit.likelihood, results.fit.sampling
+    if not isinstance(likelihood.family, CensoredNormal):
+        return []
+    value, left, right = likelihood.y
+    seen = float(sampling.counts @ ((left < value) & (value < right)).double())
+    if seen >= _UNCENSORED_ROWS * results.nobs:
+        return []
+    return [
+        f"Heavy censoring: only {seen:.0f} rows of {results.model.endog_names!r} "
+        f"({seen / results.nobs:.1%}) are uncensored, so the estimates rest mostly on the normal "
+        "distribution's tail."
+    ]
+
+
+def _overlap(results: Results, fit: DebiasedFit) -> pd.DataFrame:
+    varying = fit.constraints.varying
+    information = fit.overlap()[varying].double()
+    columns = {
+        "least": information.amin(1),
+        "median": information.median(1).values,
+        f"share of rows below {_LITTLE:.0%}": fit.sampling.mean((information < _LITTLE).double()),
+    }
+    return pd.DataFrame({k: v.numpy() for k, v in columns.items()}, results.params.index[varying])
+
+
+def _influential(results: Results) -> pd.DataFrame:
+    sampling, free = results.fit.sampling, results.bse.to_numpy() > 0
+    terms = sampling.root(results.fit.influence[free]).square()
+    shares = terms / terms.sum(1, keepdim=True)
+    if sampling.clusters is None:
+        # A row that stands for many observations is not a few.
+        shares, units = shares / sampling.counts.clamp_min(1), int(results.nobs)
+        unit, labels = "rows", results._rows
+    else:
+        first_rows = np.unique(sampling.clusters.numpy(), return_index=True)[1]
+        unit, labels, units = "clusters of rows", results._rows[first_rows], len(first_rows)
+    count = min(int(np.clip(units // 100, 1, 5)), shares.shape[1])
+    top = shares.topk(count)
+    columns = {
+        f"variance share of the top {count}": top.values.sum(1).numpy(),
+        unit: [labels[row].tolist() for row in top.indices.numpy()],
+    }
+    return pd.DataFrame(columns, results.params.index[free])
+
+
+def _out_of_fold(fit: DebiasedFit) -> pd.DataFrame:
+    likelihood, sampling = fit.likelihood, fit.sampling
+    classical = torch.empty_like(fit.theta)
+    for fold in fit.folds.unique():
+        held_out = fit.folds == fold
+        seen = likelihood[(~held_out).nonzero()[:, 0]]
+        found = maximize(seen, fit.constraints, fit.optimum.theta)
+        classical[:, held_out] = torch.from_numpy(found.theta)[:, None]
+    both = [likelihood.profiled(theta).loglikeobs(theta) for theta in (fit.theta, classical)]
+    rows = torch.stack([*both, both[0] - both[1]])
+    mean, total = sampling.mean(rows), sampling.weights.sum()
+    error = sampling.root(rows - mean[:, None]).norm(dim=1)
+    columns = {"log-likelihood": (total * mean).numpy(), "std err": (total * error).numpy()}
+    return pd.DataFrame(columns, ["theta(W)", "classical", "gain"])
+
+
+def _bounds(results: Results) -> pd.DataFrame:
+    fit, limits = results.fit, results.fit.constraints
+    bounded = (np.isfinite(limits.low) | np.isfinite(limits.high)) & limits.varying
+    softness = Coordinates.around(fit.optimum, limits, fit.sampling.weights).softness
+    low, high = (torch.from_numpy(side[bounded]) for side in (limits.low, limits.high))
+    theta, average = fit.theta[bounded], fit.coefficients.value[bounded]
+    # Within this distance, the map that keeps θ inside has lost over a third of its slope.
+    near = torch.minimum(theta - low[:, None], high[:, None] - theta) < softness[bounded, None]
+    columns = {
+        "low": low,
+        "high": high,
+        "share of rows near": fit.sampling.mean(near.double()),
+        "average outside": (average < low) | (average > high),
+    }
+    return pd.DataFrame({k: v.numpy() for k, v in columns.items()}, results.params.index[bounded])

@@ -1,0 +1,184 @@
+"""Marginal effects and elasticities, labelled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from smdml.design import Contrast, contrasts
+from smdml.exceptions import SpecificationError
+from smdml.likelihood.likelihood import Likelihood
+from smdml.results.estimates import pick
+from smdml.results.groups import Grouping
+from smdml.results.protocol import Outcome
+from smdml.results.target import TargetResults
+from smdml.targets.effects import Effect, shift
+from smdml.targets.outcomes import outcome, stack
+
+if TYPE_CHECKING:
+    from smdml.results.fitted import Results
+
+_TITLES = {
+    "dydx": "Marginal Effects",
+    "eyex": "Elasticities (eyex)",
+    "dyex": "Semi-Elasticities (dyex)",
+    "eydx": "Semi-Elasticities (eydx)",
+}
+#: The rows of a table times the fitted rows: each pair takes a few numbers.
+_MOST_VALUES = 2**26
+
+
+def get_margeff(
+    self: Results,
+    which: str | None = None,
+    at: str | Mapping[str, Any] | None = None,
+    method: str = "dydx",
+    atexog: Mapping[Any, Any] | None = None,
+    dummy: bool = False,
+    variables: str | Sequence[str] | None = None,
+    by: Any = None,
+) -> TargetResults:
+    """Return average marginal effects, a row a variable, through its squares and interactions.
+
+    A number gets a derivative, and a category or a boolean the change from its base level. In
+    choice data one alternative's attribute moves at a time: ``price[bus] on car``. W is held
+    fixed, also for a variable that is on both sides of the bar.
+
+    Parameters
+    ----------
+    which
+        The outcome, as in `predict`.
+    at : {"overall", "mean", "median", "zero"} or dict
+        Where to set the regressors; by default each row keeps its own. W is never set.
+    method : {"dydx", "eyex", "dyex", "eydx"}
+        An "e" takes the logarithm of the outcome (y) or of the variable (x), row by row.
+    atexog
+        statsmodels' name for a dict in `at`. Its keys may be positions of columns.
+    dummy
+        Whether a 0/1 number gets the change from 0 to 1 rather than a derivative.
+    variables
+        Only these.
+    by
+        Groups, as in `by`.
+    """
+    design, chosen = self.model.design, self._outcome(which or self.model.default_effect)
+    title = _TITLES[pick([method], list(_TITLES))[0]]
+    if atexog is not None:
+        if at not in (None, "overall"):
+            raise SpecificationError("Give at= or atexog=, not both.")
+        columns = dict(enumerate(design.regressors.names))
+        at = {columns.get(key, key): value for key, value in atexog.items()}
+    grouping = Grouping.of(self, by)
+    moves = contrasts(design, at, dummy, _listed(variables))
+    rows = _Rows.of(grouping, chosen, moves, method)
+    where = (
+        "averaged over the sample" if at in (None, "overall") else f"with the regressors at {at}"
+    )
+    notes = [f"Effects on {chosen.description}, {where}.", *rows.notes]
+    average = grouping.average(stack(rows.effects))
+    return grouping.table(average, rows.names, f"{self.model.title} {title}", notes)
+
+
+def elasticities(
+    self: Results, attribute: str | Sequence[str], which: str | None = None, by: Any = None
+) -> TargetResults:
+    """Return the elasticity of each market share, as `attribute` rises by 1% for everyone.
+
+    That is E[xⱼ ∂Pₖ/∂xⱼ] / E[Pₖ], in the row ``price[j] on k``. Outside choice models it is the
+    elasticity of the average outcome. `which` and `by` are as in `get_margeff`.
+    """
+    chosen, grouping = self._outcome(which or self.model.default_effect), Grouping.of(self, by)
+    moves = contrasts(self.model.design, variables=_listed(attribute))
+    rows = _Rows.of(grouping, chosen, moves, "dyex")
+    if rows.discrete:
+        raise SpecificationError(f"{rows.discrete} is no number, so it has no elasticity.")
+    average = grouping.average(stack([*rows.effects, outcome(self.fit.likelihood, chosen.method)]))
+
+    def ratios(value: torch.Tensor) -> torch.Tensor:
+        value = value.view(len(rows.effects) + 1, -1)
+        return (value[:-1] / value[-1]).ravel()
+
+    notes = [f"Percent change in the average of {chosen.description}, for a rise of one percent."]
+    title = f"{self.model.title} Elasticities"
+    return grouping.table(average.map(ratios), rows.names, title, notes + rows.notes)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The effects of a table, the names of their rows, and the variables that change in steps."""
+
+    effects: list[Effect]
+    names: list[str]
+    discrete: list[str]
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls, grouping: Grouping, chosen: Outcome, moves: Iterable[Contrast], method: str
+    ) -> _Rows:
+        results, rows, in_w = grouping.results, cls([], [], [], []), {}
+        base = None
+        for contrast in moves:
+            if base is None:
+                base = results._likelihood_of(contrast.base)
+                if method.startswith("ey"):
+                    _check_logarithm(results, base, chosen, method)
+            for label, effect in _effects(results, base, chosen, contrast, method).items():
+                rows.effects.append(effect)
+                rows.names.extend([f"{label} on {own}" for own in chosen.labels] or [label])
+            if results.has_w and len(rows.names) * grouping.size * len(base) > _MOST_VALUES:
+                raise SpecificationError(
+                    f"A table of over {len(rows.names) * grouping.size} effects on {len(base)} "
+                    "rows is too large. Ask for fewer variables or groups."
+                )
+            if contrast.discrete:
+                rows.discrete.append(contrast.label)
+            in_w[contrast.variable] = contrast.in_w
+        if not rows.effects:
+            raise SpecificationError("No regressor varies, so there is no effect to estimate.")
+        if rows.discrete:
+            rows.notes.append(f"Changes from the base level: {', '.join(rows.discrete)}.")
+        if results.has_w:
+            both = ", ".join(name for name, also in in_w.items() if also)
+            also = f" Nor do they include the effect of {both} through theta(W)." if both else ""
+            rows.notes.append(f"W is held fixed: these are not effects of W.{also}")
+        return rows
+
+
+def _effects(
+    results: Results, base: Likelihood, chosen: Outcome, contrast: Contrast, method: str
+) -> dict[str, Effect]:
+    """Return a contrast's effect, or one for each alternative whose utility it moves."""
+    sides = (results.model.likelihood_of(side).indices for side in (contrast.high, contrast.low))
+    high, low = (shift(base.indices, side) for side in sides)
+    relative = method.endswith("ex") and not contrast.discrete
+    scale = torch.from_numpy((contrast.values if relative else 1.0) / contrast.step)
+    common, logarithm = (base, chosen.method, high, low), method.startswith("ey")
+    if scale.ndim == 1:
+        return {contrast.label: Effect(*common, scale, logarithm)}
+    design = results.model.design
+    if contrast.shared:
+        offered = torch.from_numpy(np.argmax(design.available, axis=0))  # type: ignore[arg-type]
+        return {contrast.label: Effect(*common, scale.gather(0, offered[None])[0], logarithm)}
+    return {
+        f"{contrast.label}[{alternative}]": Effect(*common, scale[j], logarithm, j)
+        for j, alternative in enumerate(design.alternatives)
+    }
+
+
+def _check_logarithm(results: Results, base: Likelihood, chosen: Outcome, method: str) -> None:
+    level = outcome(base, chosen.method)(results.fit.theta, slice(0, len(base)))
+    count = min(int((level <= 0).any(0).sum()), int((level >= 0).any(0).sum()))
+    if count:
+        raise SpecificationError(
+            f"method={method!r} divides by {chosen.description}, which is zero or of the other "
+            f"sign in {count} rows. elasticities() gives the elasticity of its average."
+        )
+
+
+def _listed(names: str | Sequence[str] | None) -> Sequence[str] | None:
+    return [names] if isinstance(names, str) else names

@@ -1,0 +1,136 @@
+"""Tables in LaTeX, HTML and CSV, in which names stay text."""
+
+from __future__ import annotations
+
+import csv
+import html
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from smdml.exceptions import SpecificationError
+
+_LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\n": " ",
+    "−": "$-$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "∞": r"$\infty$",
+    "′": "$'$",
+}
+_LATEX |= {
+    letter: "$\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda") + "$"
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+_LATEX |= {letter: "$\\" + _LATEX[letter.lower()][2:].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+
+
+def escape(text: str, format: str) -> str:
+    """Return `text` so that it stays text in ``"latex"``, ``"html"`` or ``"csv"``.
+
+    In CSV, an apostrophe goes before what a spreadsheet would run as a formula.
+    """
+    if format == "latex":
+        text = re.sub("-(?=-)", "-{}", text.translate(str.maketrans(_LATEX)))
+        # After the \\ that ends a row, TeX would read either of these as an argument.
+        return "{}" + text if text.startswith(("[", "*")) else text
+    if format == "html":
+        return html.escape(text)
+    if format == "csv":
+        formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+        return "'" + text if formula else text
+    raise SpecificationError(f"format must be 'latex', 'html' or 'csv', not {format!r}.")
+
+
+def format_number(value: float, decimals: int = 4) -> str:
+    """Print fixed decimals, or significant digits where those would hide or swamp the number."""
+    if math.isnan(value):
+        return ""
+    if value != 0 and not 10.0 ** (1 - decimals) <= abs(value) < 1e6:
+        return f"{value:.{decimals - 1}e}"
+    return f"{value:.{decimals if abs(value) < 1e3 else 2}f}"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows of text and numbers, under a `header` if there is one. `aligns` has an l or r a column."""
+
+    rows: Sequence[Sequence[Any]]
+    aligns: str
+    header: Sequence[str] = ()
+    float_format: str | None = None
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame, float_format: str | None = None) -> Grid:
+        """Lay out a frame, with the name of its index in the corner."""
+        header = [str(frame.index.name or ""), *map(str, frame.columns)]
+        rows = [[str(label), *cells] for label, *cells in frame.itertuples()]
+        return cls(rows, "l" + "r" * frame.shape[1], header, float_format)
+
+    def printed(self) -> list[list[str]]:
+        """Return every row as text, the header first."""
+        names = self.header or [""] * len(self.aligns)
+        body = [[self._print(*pair) for pair in zip(row, names, strict=True)] for row in self.rows]
+        return [list(self.header), *body] if self.header else body
+
+    def _print(self, cell: Any, column: str) -> str:
+        if not isinstance(cell, float):
+            return str(cell)
+        if math.isnan(cell):
+            return ""
+        if self.float_format:
+            return self.float_format % cell
+        if column in ("z", "t", "pvalue") or column.startswith("P>"):
+            return f"{cell:.3f}" if abs(cell) < 1e6 else format_number(cell)
+        return format_number(cell)
+
+    def latex(self) -> str:
+        """Return a booktabs ``tabular``."""
+        lines = [" & ".join(map(_latex_cell, row)) + r" \\" for row in self.printed()]
+        if self.header:
+            lines.insert(1, r"\midrule")
+        opening = [rf"\begin{{tabular}}{{{self.aligns}}}", r"\toprule"]
+        return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}"])
+
+    def html(self) -> str:
+        """Return a ``<table>``."""
+        styles = [
+            f"text-align:{'left' if a == 'l' else 'right'};padding:0 .6em" for a in self.aligns
+        ]
+        lines = ['<table class="simpletable" style="border-block:1px solid;margin:.5em 0">']
+        for number, row in enumerate(self.printed()):
+            tag = "th" if self.header and number == 0 else "td"
+            cells = zip(styles, map(html.escape, row), strict=True)
+            lines.append(f"<tr>{''.join(f'<{tag} style={s!r}>{c}</{tag}>' for s, c in cells)}</tr>")
+        return "\n".join([*lines, "</table>"])
+
+    def csv(self) -> str:
+        """Return comma-separated values, with every digit of each number."""
+        return csv_lines([self.header, *self.rows] if self.header else self.rows)
+
+
+def csv_lines(rows: Sequence[Sequence[Any]]) -> str:
+    """Return `rows` as CSV."""
+    out = io.StringIO()
+    cells = ([escape(str(cell), "csv") if cell == cell else "" for cell in row] for row in rows)
+    csv.writer(out, lineterminator="\n").writerows(cells)
+    return out.getvalue()
+
+
+def _latex_cell(text: str) -> str:
+    return (
+        text.replace("-", "$-$") if _NUMBER.fullmatch(text.rstrip("*")) else escape(text, "latex")
+    )

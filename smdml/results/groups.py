@@ -1,0 +1,188 @@
+"""Averages within groups, projections, and the user's own target."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from patsy import EvalEnvironment
+from torch import Tensor
+
+from smdml.design import attributes, lookup, projection
+from smdml.exceptions import DataError, SmdmlWarning
+from smdml.inference.estimate import Estimate
+from smdml.inference.fit import Target, dual_basis
+from smdml.results.estimates import pick
+from smdml.results.target import TargetResults
+from smdml.targets.custom import user_target
+from smdml.targets.outcomes import parameters
+
+if TYPE_CHECKING:
+    from smdml.results.fitted import Results
+
+MAX_GROUPS = 200
+_FEW_ROWS, _FEW_CLUSTERS = 30, 10
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How a target is averaged: over everyone, or on a `basis` (k, n) with a label a row."""
+
+    results: Results
+    basis: Tensor | None = None
+    of_w: bool = False
+    labels: Sequence[str] = ()
+    notes: Sequence[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, results: Results, by: Any) -> Grouping:
+        """Read ``by=``: None, a column's name, a list of names, or a value for each row."""
+        design = results.model.design
+        design.require_data()
+        if by is None:
+            return cls(results)
+        several = isinstance(by, list | tuple) and 0 < len(by) <= 5 < len(design)
+        found = [lookup(design, one, "group") for one in (by if several else [by])]
+        names = [own.column.name for own in found]
+        codes, levels = zip(*(own.column.categories() for own in found), strict=True)
+        shape = [len(own) for own in levels]
+        cells, member = np.unique(np.ravel_multi_index(codes, shape), return_inverse=True)
+        if len(cells) > MAX_GROUPS:
+            raise DataError(
+                f"{names} makes {len(cells)} groups, and the most is {MAX_GROUPS}. Bin it with "
+                "pd.qcut, or use project()."
+            )
+        labels = [
+            ", ".join(f"{name}={own[k]}" for name, own, k in zip(names, levels, cell, strict=True))
+            for cell in zip(*np.unravel_index(cells, shape), strict=True)
+        ]
+        basis = torch.from_numpy(member == np.arange(len(cells))[:, None]).double()
+        kept, notes = _large_enough(results, basis, labels)
+        of_w = all(own.of_w for own in found)
+        return cls(results, basis[kept], of_w, [labels[k] for k in kept], notes)
+
+    def average(self, f: Target) -> Estimate:
+        """Return the average of each row of `f`, for every group in turn."""
+        estimate = self.results.fit.average(f, self.basis, self.of_w)
+        order = torch.arange(len(estimate.value)).view(self.size, -1).T.ravel()
+        return Estimate(estimate.value[order], estimate.plugin[order], estimate.root[order])
+
+    @property
+    def size(self) -> int:
+        return len(self.labels) or 1
+
+    def table(
+        self, estimate: Estimate, names: Sequence[str], title: str, notes: Sequence[str] = ()
+    ) -> TargetResults:
+        """Label what `average` gave."""
+        notes = [*notes, *self.notes]
+        return TargetResults(self.results, estimate, names, title, notes, self.labels)
+
+
+def warn(note: str) -> str:
+    """Warn of `note`, and return it as a summary repeats it."""
+    warnings.warn(note, SmdmlWarning, stacklevel=4)
+    return f"Warning: {note}"
+
+
+def by(self: Results, groups: Any, params: str | Sequence[str] | None = None) -> TargetResults:
+    """Return the average of θ(W) within groups, in rows such as ``price | region=north``.
+
+    Parameters
+    ----------
+    groups
+        A column's name, a list of names, or a value for each row. It need not be part of W.
+    params
+        The parameters to show; by default those that vary.
+    """
+    grouping, (names, positions) = Grouping.of(self, groups), _chosen(self, params)
+    return grouping.table(grouping.average(parameters(positions)), names, "Averages by Group")
+
+
+def project(
+    self: Results, formula: str, params: str | Sequence[str] | None = None
+) -> TargetResults:
+    """Return the best linear projection of θ(W) on a right-hand side, such as ``"educ + age"``.
+
+    The row ``price | educ`` is the slope of the price coefficient in education. `params` are the
+    parameters to project; by default those that vary.
+    """
+    names, positions = _chosen(self, params)
+    environment = EvalEnvironment.capture(0, reference=1)
+    regressors, of_w = projection(self.model.design, formula.lstrip(" ~"), environment)
+    basis = torch.tensor(regressors.values[0])
+    grouping = Grouping(self, basis, of_w, regressors.names)
+    found = grouping.average(parameters(positions))
+    # What does not vary has slopes of zero exactly, not rounding error with a test of its own.
+    slopes = self.fit.sampling.mean(dual_basis(basis, self.fit.sampling)[1])
+    real = (slopes * basis.abs().mean(1)).abs() > 1e-8
+    varies = torch.from_numpy(self.fit.constraints.varying[positions] & self.has_w)
+    kept = (varies[:, None] | real).ravel()
+    found = Estimate(
+        *(x.where(kept, 0) for x in (found.value, found.plugin)), found.root * kept[:, None]
+    )
+    notes = [
+        "A projection describes theta(W); it need not be linear, and this is no causal effect."
+    ]
+    return grouping.table(found, names, "Best Linear Projection", notes)
+
+
+def estimate(self: Results, f: Callable[[Any, Any], Any], by: Any = None) -> TargetResults:
+    """Return E[f(theta, t)] for a smooth torch function.
+
+    Parameters
+    ----------
+    f
+        Takes `theta` (n, p) and the regressors `t` (n, k), or (n, J, k) on choice data. Both can
+        be indexed by name: ``lambda theta, t: theta["educ"] * t["educ"]``. It returns (n,),
+        (n, q), or a dict of them whose keys name the rows. It must treat each row on its own.
+    by
+        Groups, as in `by`.
+    """
+    grouping, design = Grouping.of(self, by), self.model.design
+    found = attributes(design)
+    columns = sorted(found, key=lambda name: (*design.regressors.names, name).index(name))
+    shape = (len(design), *([len(design.alternatives)] if design.alternatives else []), 0)
+    regressors = np.stack([found[name] for name in columns]).T if columns else np.empty(shape)
+    names, target = user_target(f, self.fit.theta, self._names, torch.tensor(regressors), columns)
+    return grouping.table(grouping.average(target), names, "Average of a Function")
+
+
+def _chosen(results: Results, params: str | Sequence[str] | None) -> tuple[list[str], list[int]]:
+    if params is None and results.has_w:
+        params = results.params.index[results.fit.constraints.varying].tolist()
+    names = pick(params, results._names)
+    return names, [results._names.index(name) for name in names]
+
+
+def _large_enough(
+    results: Results, basis: Tensor, labels: Sequence[str]
+) -> tuple[list[int], list[str]]:
+    """Return the groups that have a standard error, and warnings about those that are small.
+
+    With W that error comes from the spread within the group, and one row or cluster has none.
+    """
+    if not results.has_w:
+        return list(range(len(labels))), []
+    sampling = results.fit.sampling
+    if sampling.clusters is None:
+        unit, few, sizes = "observation", _FEW_ROWS, (basis @ sampling.counts).tolist()
+        distinct = basis.sum(1).tolist()
+    else:
+        unit, few = "cluster", _FEW_CLUSTERS
+        distinct = sizes = [len(sampling.clusters[row > 0].unique()) for row in basis]
+    kept = [k for k, size in enumerate(distinct) if size > 1]
+    if not kept:
+        raise DataError(f"Each group is a single {unit}, and so has no standard error.")
+    notes = []
+    if single := [label for k, label in enumerate(labels) if k not in kept]:
+        notes.append(warn(f"Left out, since a single {unit} has no standard error: {single}."))
+    if small := [labels[k] for k in kept if sizes[k] < few]:
+        notes.append(
+            warn(f"Intervals are too narrow in groups of under {few} {unit}s: {small}. Merge them.")
+        )
+    return kept, notes

@@ -1,0 +1,197 @@
+"""statsmodels' two kinds of summary, with exports that escape what users have named."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any
+
+import pandas as pd
+from statsmodels.iolib import summary, summary2
+from statsmodels.iolib.table import SimpleTable
+
+from smdml.results.export import Grid, csv_lines, escape
+
+_WIDTH = 78
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a summary says: pairs of a label and a fact, tables, and notes."""
+
+    title: str
+    facts: Sequence[tuple[str, str]]
+    tables: Sequence[pd.DataFrame]
+    notes: Sequence[str] = field(default_factory=list)
+
+    def fact_rows(self) -> list[list[str]]:
+        """Return the facts in two columns."""
+        pairs = [(f"{label.rstrip(':')}:", fact) for label, fact in self.facts]
+        half = (len(pairs) + 1) // 2
+        sides = zip_longest(pairs[:half], pairs[half:], fillvalue=("", ""))
+        return [[*left, *right] for left, right in sides]
+
+
+class Table(SimpleTable):
+    """One table of a summary."""
+
+    def __init__(self, grid: Grid) -> None:
+        super().__init__(grid.printed())
+        self.grid = grid
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def as_text(self, width: int = _WIDTH, **_: Any) -> str:
+        """Return the table as text, stretched to at least `width` characters."""
+        rows = self.grid.printed()
+        sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        spare = max(width - sum(sizes) - 2 * (len(sizes) - 1), 0)
+        stretched = [k for k, align in enumerate(self.grid.aligns) if align == "r"]
+        for turn, k in enumerate(stretched):
+            sizes[k] += (spare + turn) // len(stretched)
+        pads = [str.ljust if align == "l" else str.rjust for align in self.grid.aligns]
+        lines = [
+            "  ".join(pad(cell, size) for pad, cell, size in zip(pads, row, sizes, strict=True))
+            for row in rows
+        ]
+        if self.grid.header:
+            lines.insert(1, "-" * len(lines[0]))
+        rule = "=" * len(lines[0])
+        return "\n".join([rule, *map(str.rstrip, lines), rule])
+
+    def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
+        """Return a booktabs ``tabular``."""
+        return _centred(self.grid.latex()) if center else self.grid.latex()
+
+    def as_html(self, **_: Any) -> str:
+        """Return the table in HTML."""
+        return self.grid.html()
+
+    def as_csv(self, **_: Any) -> str:
+        """Return the table as CSV."""
+        return self.grid.csv()
+
+
+class _Exports:
+    """Every format of a title, tables and notes."""
+
+    title: str | None
+
+    def _parts(self) -> tuple[list[Grid], list[str]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def as_text(self) -> str:
+        """Return the summary as plain text."""
+        grids, notes = self._parts()
+        tables = [Table(grid) for grid in grids]
+        width = max(table.as_text().index("\n") for table in tables)
+        lines = [(self.title or "").center(width).rstrip(), "=" * width]
+        lines += [table.as_text(width).partition("\n")[2] for table in tables]
+        wrapped = [textwrap.fill(note, width, break_on_hyphens=False) for note in notes]
+        return "\n".join(lines + wrapped)
+
+    def as_latex(self) -> str:
+        r"""Return the summary in LaTeX. It needs ``\usepackage{booktabs}``."""
+        grids, notes = self._parts()
+        title = [rf"\textbf{{{escape(self.title, 'latex')}}}"] if self.title else []
+        tables = _centred("\n\n\\medskip\n".join(title + [grid.latex() for grid in grids]))
+        small = [rf"\noindent{{\footnotesize {escape(note, 'latex')}\par}}" for note in notes]
+        return "\n".join([tables, *small])
+
+    def as_html(self) -> str:
+        """Return the summary in HTML."""
+        grids, notes = self._parts()
+        title = [f"<p><b>{escape(self.title, 'html')}</b></p>"] if self.title else []
+        small = [f'<p style="font-size:90%;margin:.2em 0">{escape(n, "html")}</p>' for n in notes]
+        return "\n".join(title + [grid.html() for grid in grids] + small)
+
+    def as_csv(self) -> str:
+        """Return the summary as CSV, with every digit of the estimates."""
+        grids, notes = self._parts()
+        title = csv_lines([[self.title]]) if self.title else ""
+        return title + "\n".join([*(g.csv() for g in grids), csv_lines([[n] for n in notes])])
+
+
+class Summary(_Exports, summary.Summary):
+    """What ``summary()`` returns. ``tables[1]`` holds the estimates."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__()
+        self.title = report.title
+        grids = [Grid(report.fact_rows(), "lrlr"), *map(Grid.of_frame, report.tables)]
+        self.tables = [Table(grid) for grid in grids]
+        self.add_extra_txt(report.notes)
+
+    def _parts(self) -> tuple[list[Grid], list[str]]:
+        return [table.grid for table in self.tables], (self.extra_txt or "").splitlines()
+
+
+class Summary2(_Exports, summary2.Summary):
+    """What ``summary2()`` returns. Its ``tables`` are DataFrames."""
+
+    @classmethod
+    def of(cls, report: Report, float_format: str | None = None) -> Summary2:
+        """Lay out a report."""
+        out = cls()
+        out.add_title(report.title)
+        out.add_array(report.fact_rows())
+        for table in report.tables:
+            out.add_df(table, float_format=float_format)
+        out.extra_txt = list(report.notes)
+        return out
+
+    def _parts(self) -> tuple[list[Grid], list[str]]:
+        grids = [
+            Grid.of_frame(table, setting["float_format"])
+            if setting["index"]
+            else Grid(table.to_numpy().tolist(), ("lr" * table.shape[1])[: table.shape[1]])
+            for table, setting in zip(self.tables, self.settings, strict=True)
+        ]
+        return grids, self.extra_txt
+
+
+class Printable:
+    """Findings that print, and show in a notebook, as their summary."""
+
+    def _report(self) -> Report:
+        raise NotImplementedError
+
+    def summary(self) -> Summary:
+        """Return the findings to read or export."""
+        return Summary(self._report())
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def summary_col(results: Sequence[Any], stars: bool = True, **options: Any) -> Summary2:
+    """Put fits, targets and statsmodels results side by side, with stars, N and clusters.
+
+    This is `statsmodels.iolib.summary2.summary_col`, whose options it takes, with booktabs
+    rules, CSV, and names escaped in every format.
+    """
+    results = list(results)
+    facts = {"N": lambda result: f"{result.nobs:.0f}"}
+    if any(map(_clusters, results)):
+        facts["Clusters"] = _clusters
+    options.setdefault("info_dict", facts)
+    table = Summary2()
+    vars(table).update(vars(summary2.summary_col(results, stars=stars, **options)))
+    return table
+
+
+def _clusters(result: Any) -> str:
+    return str(getattr(result, "n_groups", None) or "")
+
+
+def _centred(latex: str) -> str:
+    return f"\\begin{{center}}\n{latex}\n\\end{{center}}"

@@ -1,0 +1,84 @@
+"""θ(W) in a figure: its spread, or its debiased course along a characteristic."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from smdml.design import lookup
+from smdml.exceptions import SpecificationError
+from smdml.inference.estimate import Estimate
+from smdml.results import plots
+from smdml.results.estimates import pick
+from smdml.results.hypotheses import critical_value
+from smdml.targets.outcomes import parameters
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from smdml.results.fitted import Results
+
+_MOST_LEVELS = 8
+_GRID = 60
+
+
+def plot_theta(
+    self: Results, name: str, against: Any = None, alpha: float = 0.05, ax: Axes | None = None
+) -> Axes:
+    """Draw the spread of a parameter's θ(W), or its course along `against`; return the axes.
+
+    The spread is that of fitted values, which are shrunk: a picture, not a test. The course is
+    debiased, with a band that holds all along it: group averages for a category or a few values,
+    and otherwise the projection on a spline, between the 2.5th and 97.5th percentiles.
+
+    Parameters
+    ----------
+    against
+        A column's name, or a value for each row.
+    """
+    fit = self._debiased("plot_theta")
+    position = self._names.index(pick([name], self._names)[0])
+    if not fit.constraints.varying[position]:
+        raise SpecificationError(f"{name!r} is held constant, so it has no θ(W) to draw.")
+    theta = self.theta[name]
+    if against is None:
+        average, label = self.summary_frame(alpha).loc[name], plots.interval_label(alpha, False)
+        return plots.spread(theta, fit.sampling.weights.numpy(), average, label, ax)
+    column, of_w = lookup(self.model.design, against, "characteristic")
+    label = plots.interval_label(alpha, True, "band")
+    if column.levels is not None or len(np.unique(column.values)) <= _MOST_LEVELS:
+        groups = self.by(against, name)
+        band = pd.concat([groups.params, groups.conf_int(alpha, joint=True)], axis=1)
+        band.index = [group.removeprefix(f"{column.name}=") for group in groups.groups]
+        return plots.levels(theta, column.name, band, label, ax)
+    x = column.numbers()
+    pieces = int(np.clip(fit.sampling.effective_size**0.2 - 2, 1, 6))
+    grid, basis, on_grid = _spline(x, pieces)
+    curve = fit.average(parameters([position]), basis, of_w).map(lambda value: value @ on_grid)
+    band = _band(curve, alpha, self.df_resid_inference).set_axis(grid)
+    return plots.course(theta, pd.Series(x, name=column.name), band, label, ax)
+
+
+def _spline(x: np.ndarray, pieces: int) -> tuple[np.ndarray, torch.Tensor, torch.Tensor]:
+    """Return a grid, and quadratic B-splines at `x` and on the grid; outliers count as the ends."""
+    from scipy.interpolate import BSpline
+
+    low, start, stop, high = np.quantile(x, [0.005, 0.025, 0.975, 0.995])
+    if start == stop:
+        low, start, stop, high = x.min(), x.min(), x.max(), x.max()
+    knots = np.unique([low, *np.quantile(x, np.arange(1, pieces) / pieces), high])
+    knots, grid = np.r_[low, low, knots, high, high], np.linspace(start, stop, _GRID)
+    basis, on_grid = (
+        torch.from_numpy(BSpline.design_matrix(at.clip(low, high), knots, 2).toarray().T)
+        for at in (x, grid)
+    )
+    return grid, basis, on_grid
+
+
+def _band(curve: Estimate, alpha: float, df: float) -> pd.DataFrame:
+    value, covariance = curve.value.numpy(), curve.covariance.numpy()
+    reach = critical_value(alpha, df, covariance) * np.sqrt(covariance.diagonal())
+    return pd.DataFrame({"value": value, "low": value - reach, "high": value + reach})

@@ -1,0 +1,99 @@
+"""The user's own function of θ and the regressors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smdml.exceptions import DataError, SpecificationError
+from smdml.families.named import NamedColumns
+from smdml.inference.fit import Target, target_gradient
+
+_PROBE_ROWS = 61
+
+
+def user_target(
+    f: Callable[[Any, Any], Any],
+    theta: Tensor,
+    names: Sequence[str],
+    regressors: Tensor,
+    columns: Sequence[str],
+) -> tuple[list[str], Target]:
+    """Check ``f(theta, t)`` at the fitted `theta` (p, n); return its rows' names and the target.
+
+    `regressors` is (n, k), or (n, J, k) on choice data: users' tensors have rows first.
+    """
+    label = getattr(f, "__name__", "f").replace("<lambda>", "f")
+
+    def evaluate(theta: Tensor, rows: slice | Tensor) -> tuple[list[str], Tensor]:
+        # Copies, since a function that works in place must not reach the fit.
+        arguments = NamedColumns.of(theta.T.clone(), names), regressors[rows].clone()
+        value = f(arguments[0], NamedColumns.of(arguments[1], columns))
+        return named_rows(value, label, (theta.shape[1],))
+
+    def target(theta: Tensor, rows: slice | Tensor) -> Tensor:
+        return evaluate(theta, rows)[1]
+
+    labels, value = evaluate(theta, slice(None))
+    for name, count in zip(labels, (~value.isfinite()).sum(1).tolist(), strict=True):
+        if count:
+            raise DataError(
+                f"{name!r} is not finite in {count} of {value.shape[1]} rows. Look for a division "
+                "by zero or the logarithm of a negative number; bounds= can keep θ(W) in range."
+            )
+    _check_rows(target, label, theta, value)
+    return labels, target
+
+
+def named_rows(value: Any, label: str, rows: tuple[int, ...]) -> tuple[list[str], Tensor]:
+    """Return names and values (q, *rows) of a tensor `rows` or (*rows, q), or of a dict of them."""
+    if isinstance(value, Mapping) and value:
+        parts = [named_rows(part, str(name), rows) for name, part in value.items()]
+        return [name for part in parts for name in part[0]], torch.cat([part[1] for part in parts])
+    if not isinstance(value, Tensor):
+        raise SpecificationError(
+            f"{label!r} must return a torch tensor, or a dict of them, not {type(value).__name__}. "
+            "Write it with torch's functions, so that it can be differentiated."
+        )
+    if not value.is_floating_point():
+        raise SpecificationError(
+            f"{label!r} returns {value.dtype}. A comparison such as theta > 0 is not smooth, and "
+            "has no valid standard error."
+        )
+    value = value.as_subclass(Tensor).double()
+    if value.shape == rows:
+        return [label], value[None]
+    if value.ndim != len(rows) + 1 or value.shape[:-1] != rows or not value.shape[-1]:
+        wanted = f"a value for each row, shape {rows} or ({rows[0]}, q)" if rows else "a vector"
+        raise SpecificationError(f"{label!r} must return {wanted}, not {tuple(value.shape)}.")
+    return [f"{label}[{k}]" for k in range(value.shape[-1])], value.movedim(-1, 0)
+
+
+def _check_rows(target: Target, label: str, theta: Tensor, value: Tensor) -> None:
+    """Refuse a function that mixes rows, or whose dependence on θ autograd cannot see."""
+    rows = torch.linspace(0, theta.shape[1] - 1, min(_PROBE_ROWS, theta.shape[1] - 1)).long()
+    probe, gradient = target_gradient(target, theta[:, rows], rows)
+    tolerance = 1e-6 * value.abs().amax(1, keepdim=True)
+    moved = theta[:, rows].clone()
+    moved[:, 1:] = moved[:, 1:] * 1.01 + 1e-3
+    others_moved = target(moved, rows)[:, :1] - probe[:, :1]
+    if ((probe - value[:, rows]).abs() > tolerance).any() or (others_moved.abs() > tolerance).any():
+        raise SpecificationError(
+            f"{label!r} mixes rows: its value for one depends on the others, as with mean(). "
+            "Estimate each average, and combine them with nlcom."
+        )
+    flat = (gradient == 0).flatten(1).all(1)
+    for shift in (-1.0, 1.0):
+        far = theta[:, rows] + shift * 10 * theta.abs().amax(1, keepdim=True)
+        # A kink such as relu(θ) may be flat here and not there; a step is flat everywhere.
+        there, slope = target_gradient(target, far, rows)
+        if (
+            flat & (slope == 0).flatten(1).all(1) & ((there - probe).abs() > tolerance).any(1)
+        ).any():
+            raise SpecificationError(
+                f"{label!r} changes with theta but has no derivative in it, as with theta > 0 or "
+                "detach(). Only a smooth function has a valid standard error."
+            )

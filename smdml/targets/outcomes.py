@@ -1,0 +1,57 @@
+"""Parameters and outcomes as targets, and ways to put targets together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from smdml.inference.fit import Target, target_gradient
+from smdml.likelihood.likelihood import Likelihood
+
+
+def parameters(positions: Sequence[int]) -> Target:
+    """Return the target θ[positions]."""
+    return lambda theta, rows: theta[list(positions)]
+
+
+def outcome_at(likelihood: Likelihood, method: str, eta: Tensor) -> Tensor:
+    """Return the family's outcome `method` at the indices `eta`, shape (q, n)."""
+    return torch.atleast_2d(getattr(likelihood.family, method)(likelihood.y, eta))
+
+
+def outcome(likelihood: Likelihood, method: str) -> Target:
+    """Return the family's outcome `method` on the rows of `likelihood`."""
+
+    def f(theta: Tensor, rows: slice | Tensor) -> Tensor:
+        part = likelihood[rows]
+        return outcome_at(part, method, part.indices(theta))
+
+    return f
+
+
+def difference(high: Target, low: Target) -> Target:
+    """Return `high` − `low`."""
+    return lambda theta, rows: high(theta, rows) - low(theta, rows)
+
+
+def in_money(utility: Target, price: int) -> Target:
+    """Return `utility` over the marginal utility of money, −θ[price]."""
+    return lambda theta, rows: -utility(theta, rows) / theta[price]
+
+
+def stack(parts: Sequence[Target]) -> Target:
+    """Return all of `parts` as one target.
+
+    A backward pass through the whole stack would visit every part for each of its rows. So each
+    part is differentiated alone, and the stack carries only its tangent at θ.
+    """
+
+    def f(theta: Tensor, rows: slice | Tensor) -> Tensor:
+        if not theta.requires_grad:
+            return torch.cat([part(theta, rows) for part in parts])
+        values, slopes = zip(*(target_gradient(part, theta, rows) for part in parts), strict=True)
+        return torch.cat(values) + (torch.cat(slopes) * (theta - theta.detach())).sum(1)
+
+    return parts[0] if len(parts) == 1 else f
