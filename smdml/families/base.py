@@ -53,3 +53,7 @@ class Family(ABC):
     def profile(self, y: Tensor, eta: Tensor, weights: Tensor) -> Family:
         """Return the family with any scale that is not a parameter set to its estimate."""
         return self
+
+    def linear(self, y: Tensor, eta: Tensor) -> Tensor:
+        """The first index: xβ, with any offset."""
+        return eta[0]

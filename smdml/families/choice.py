@@ -40,6 +40,10 @@ class LogitChoice(Family):
         """Pⱼ, shape (J, n)."""
         return self.log_probabilities(y, eta).exp()
 
+    def utilities(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Vⱼ, shape (J, n): −inf where j is not available."""
+        return eta[: len(y) - 1].masked_fill(y[1:] == 0, -torch.inf)
+
     def logsum(self, y: Tensor, eta: Tensor) -> Tensor:
         """The expected maximum of utility, up to a constant."""
         return _mask(eta, y[1:]).logsumexp(0)

@@ -15,8 +15,12 @@ from smdml.families.special import log1p_exp, stirling_error, through_scipy
 
 @dataclass(frozen=True)
 class PoissonCount(Family):
-    """A Poisson count. ``y`` is (1, n); ``eta`` is (1, n), the log of the mean."""
+    """A Poisson count. ``y`` is (1, n); ``eta`` is (1, n), the log of the mean.
 
+    `largest` is the last count that `probabilities` lists.
+    """
+
+    largest: int = 0
     canonical = True
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
@@ -35,6 +39,11 @@ class PoissonCount(Family):
     def prob_zero(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(y = 0)."""
         return self.loglike(torch.zeros_like(y), eta).exp()
+
+    def probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(y = 0), P(y = 1), …, shape (largest + 1, n)."""
+        counts = (torch.full_like(y, count) for count in range(self.largest + 1))
+        return torch.stack([self.loglike(count, eta) for count in counts]).exp()
 
 
 @dataclass(frozen=True)

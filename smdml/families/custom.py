@@ -31,11 +31,22 @@ class UserLikelihood(Family):
         return len(self.outcome_names)
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        # Autograd refuses a second derivative of what is linear in θ, unless it sees a square.
+        anchor = 0 * eta.square().sum(0)
+        try:
+            return self.evaluate(y, eta).to(eta.dtype) + anchor
+        except ValueError as error:
+            # torch.distributions raises where a formula gives NaN, from which a search steps back.
+            if not str(error).startswith("Expected parameter"):
+                raise
+            return anchor + torch.nan
+
+    def evaluate(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Return what the function does, if that is a value a row."""
         outcomes, regressors = y.double().T.tensor_split([self.outcome_size], 1)
+        several = NamedColumns.of(outcomes, self.outcome_names)
         values = self.function(
-            NamedColumns.of(outcomes, self.outcome_names)
-            if self.outcome_size > 1
-            else outcomes[:, 0],
+            several if self.outcome_size > 1 else outcomes[:, 0],
             NamedColumns.of(regressors, self.regressor_names),
             NamedColumns.of(eta.double().T, self.param_names),
         )
@@ -47,7 +58,7 @@ class UserLikelihood(Family):
                 f"but returned {found}. Do not sum over rows; t is (rows, regressors) and theta "
                 "is (rows, parameters), since each row has its own."
             )
-        return values.to(eta.dtype)
+        return values
 
     def start(self, y: Tensor) -> Tensor:
         return y.new_zeros(len(self.param_names), 1)

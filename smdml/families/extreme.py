@@ -40,8 +40,10 @@ class WeibullTime(Family):
     """P(T > t) = exp(−exp((log t − μ)/σ)), the accelerated failure time form.
 
     ``y`` is (2, n): log t, and 1 where the event was seen or 0 where t is censored.
-    ``eta`` is (2, n): μ and log σ.
+    ``eta`` is (2, n): μ and log σ. `survival` and `hazard` are at `time`, or else at the row's t.
     """
+
+    time: float | None = None
 
     @property
     def outcome_size(self) -> int:
@@ -68,13 +70,21 @@ class WeibullTime(Family):
         """exp(μ) (log 2)^σ."""
         return torch.exp(eta[0] + math.log(math.log(2)) * eta[1].exp())
 
-    def survival(self, y: Tensor, eta: Tensor, time: Tensor) -> Tensor:
-        """P(T > `time`)."""
-        return torch.exp(-torch.exp((time.log() - eta[0]) * torch.exp(-eta[1])))
+    def sigma(self, y: Tensor, eta: Tensor) -> Tensor:
+        """σ, one over the Weibull's shape."""
+        return eta[1].exp()
 
-    def hazard(self, y: Tensor, eta: Tensor, time: Tensor) -> Tensor:
-        """The rate of failure at `time`, among those that have lasted so long."""
-        return torch.exp((time.log() - eta[0]) * torch.exp(-eta[1]) - eta[1]) / time
+    def survival(self, y: Tensor, eta: Tensor) -> Tensor:
+        """P(T > t)."""
+        return torch.exp(-torch.exp((self._log_time(y) - eta[0]) * torch.exp(-eta[1])))
+
+    def hazard(self, y: Tensor, eta: Tensor) -> Tensor:
+        """The rate of failure at t, among those that have lasted so long."""
+        log_time = self._log_time(y)
+        return torch.exp((log_time - eta[0]) * torch.exp(-eta[1]) - eta[1] - log_time)
+
+    def _log_time(self, y: Tensor) -> Tensor | float:
+        return y[0] if self.time is None else math.log(self.time)
 
 
 def _start(values: Tensor) -> Tensor:

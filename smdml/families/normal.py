@@ -128,12 +128,18 @@ class IntervalNormal(Family):
         return torch.stack([middle, spread.log().expand_as(middle)])
 
     def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
-        """A point stays a point; otherwise the draw is below, within or above the row's limits."""
+        """A point stays a point. Other draws fall in the brackets that all rows share or, if the
+        rows' intervals overlap, below, within or above the row's own.
+        """
         value = eta[0] + eta[1].exp() * ndtri(u)
-        infinity = torch.full_like(y[:1], torch.inf)
-        edges = torch.cat([-infinity, y, infinity])
-        bracket = (value > y).sum(0, keepdim=True)
-        return torch.where(y[0] == y[1], value, edges.gather(0, torch.cat([bracket, bracket + 1])))
+        point, ends = y[0] == y[1], y.new_tensor([[-torch.inf], [torch.inf]])
+        edges, places = torch.cat([y[:, ~point], ends], 1).unique(return_inverse=True)
+        if (places.diff(dim=0)[:, :-1] == 1).all():
+            upper = torch.searchsorted(edges, value)
+            return torch.where(point, value, edges[torch.stack([upper - 1, upper])])
+        edges = torch.cat([ends[:1].expand(1, len(u)), y, ends[1:].expand(1, len(u))])
+        lower = (value > y).sum(0)
+        return torch.where(point, value, edges.gather(0, torch.stack([lower, lower + 1])))
 
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:
         """E[y*], the mean of the outcome itself."""

@@ -65,6 +65,13 @@ def test_the_score_of_draws_has_mean_zero(case):
     np.testing.assert_allclose(score.mean(1), 0, atol=3e-3)
 
 
+def test_overlapping_intervals_are_redrawn_within_their_own_limits():
+    y = torch.tensor([[0, 1, 0.5], [2, 3, 0.5]], dtype=torch.float64)
+    u = torch.tensor([0.9, 0.1, 0.5], dtype=torch.float64)
+    drawn = normal.IntervalNormal().quantile(y, torch.zeros_like(y), u)
+    assert drawn.T.tolist() == [[0, 2], [-INF, 1], [0, 0]]
+
+
 def test_weibull_draws_keep_the_censoring():
     rng = np.random.default_rng(0)
     family, eta = extreme.WeibullTime(), rows([0, -0.3])

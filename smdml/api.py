@@ -1,0 +1,58 @@
+"""The public names: models that take arrays, their results, and the errors."""
+
+from smdml.exceptions import (
+    ConvergenceWarning,
+    DataError,
+    IdentificationError,
+    SeparationError,
+    SmdmlError,
+    SmdmlWarning,
+    SpecificationError,
+)
+from smdml.models.binary import Logit, Probit
+from smdml.models.choice import ConditionalLogit
+from smdml.models.count import NegativeBinomial, Poisson, ZeroInflatedPoisson
+from smdml.models.custom import CustomModel
+from smdml.models.linear import OLS, IntervalRegression, Tobit
+from smdml.models.multinomial import MNLogit
+from smdml.models.nested import NestedLogit
+from smdml.models.ordered import OrderedLogit, OrderedProbit
+from smdml.models.skewed import Beta, Gamma, Gumbel, Weibull
+from smdml.network.settings import Network
+from smdml.results.export import escape
+from smdml.results.fitted import Results
+from smdml.results.summary import summary_col
+from smdml.results.target import TargetResults
+
+__all__ = [
+    "Beta",
+    "ConditionalLogit",
+    "ConvergenceWarning",
+    "CustomModel",
+    "DataError",
+    "Gamma",
+    "Gumbel",
+    "IdentificationError",
+    "IntervalRegression",
+    "Logit",
+    "MNLogit",
+    "NegativeBinomial",
+    "NestedLogit",
+    "Network",
+    "OLS",
+    "OrderedLogit",
+    "OrderedProbit",
+    "Poisson",
+    "Probit",
+    "Results",
+    "SeparationError",
+    "SmdmlError",
+    "SmdmlWarning",
+    "SpecificationError",
+    "TargetResults",
+    "Tobit",
+    "Weibull",
+    "ZeroInflatedPoisson",
+    "escape",
+    "summary_col",
+]

@@ -1,0 +1,1 @@
+"""Models from formulas, in `smdml.formula.api`."""

@@ -1,0 +1,1 @@
+"""Thin ``LikelihoodModel`` subclasses: keywords → design and family → results."""

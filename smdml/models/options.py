@@ -1,0 +1,100 @@
+"""The keywords of ``fit``, checked before any work is done."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from smdml.exceptions import SpecificationError
+from smdml.inference.debiased import CrossFitting
+from smdml.likelihood.newton import Array
+from smdml.network.settings import Network
+
+_COV_TYPES = {"nonrobust": "nonrobust", "hc0": "HC0", "cluster": "cluster"}
+
+
+def covariance(
+    cov_type: str | None, cov_kwds: Mapping[str, Any] | None, sandwich_for: str | None
+) -> tuple[str, Any]:
+    """Return the kind of covariance and its groups. `sandwich_for` is what demands a sandwich."""
+    if cov_type is None:
+        cov_type = "HC0" if sandwich_for else "nonrobust"
+    kind = _COV_TYPES.get(str(cov_type).lower())
+    if kind is None:
+        raise SpecificationError(f"cov_type={cov_type!r} is none of {list(_COV_TYPES.values())}.")
+    if kind == "nonrobust" and sandwich_for:
+        raise SpecificationError(
+            f'cov_type="nonrobust" is not valid with {sandwich_for}. Use "HC0" or "cluster".'
+        )
+    keywords = dict(cov_kwds or {})
+    groups = keywords.pop("groups", None)
+    if keywords:
+        raise SpecificationError(f'cov_kwds takes only "groups", not {list(keywords)}.')
+    if (kind == "cluster") != (groups is not None):
+        raise SpecificationError(
+            'cov_type="cluster" and cov_kwds={"groups": a column name or an array} go together: '
+            "give both or neither."
+        )
+    return kind, groups
+
+
+def cross_fitting(
+    seed: int,
+    n_folds: int | None,
+    n_rep: int | None,
+    network: Network | None,
+    device: str | torch.device,
+    n_jobs: int | None,
+) -> CrossFitting:
+    """Return the choices behind a fit with W."""
+    if not isinstance(network, Network | None):
+        raise SpecificationError(f"network must be a smdml.Network, not {network!r}.")
+    return CrossFitting(
+        whole_number(seed, "seed", 0),
+        None if n_folds is None else whole_number(n_folds, "n_folds", 2),
+        None if n_rep is None else whole_number(n_rep, "n_rep", 1),
+        network or Network(),
+        _present(device),
+        None if n_jobs in (None, -1) else whole_number(n_jobs, "n_jobs", 1),
+    )
+
+
+def whole_number(value: Any, keyword: str, least: int) -> int:
+    """Return `value` as an int."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise SpecificationError(
+            f"{keyword} must be a whole number, at least {least}, not {value!r}."
+        )
+    return int(value)
+
+
+def parameter_vector(values: Any, names: Sequence[str], keyword: str) -> Array:
+    """Return one finite number a parameter. A dict, or a Series with text labels, goes by name."""
+    if isinstance(values, Mapping):
+        values = pd.Series(values)
+    if isinstance(values, pd.Series) and values.index.inferred_type == "string":
+        if odd := sorted({*values.index} ^ {*names}):
+            raise SpecificationError(f"{keyword} and the parameters differ in the names {odd}.")
+        values = values[list(names)]
+    vector = np.array(values, dtype=float)
+    if vector.shape != (len(names),) or not np.isfinite(vector).all():
+        raise SpecificationError(
+            f"{keyword} must hold {len(names)} finite numbers, one for each of {list(names)}; "
+            f"it has shape {vector.shape}."
+        )
+    return vector
+
+
+def _present(device: str | torch.device) -> str:
+    try:
+        torch.zeros(1, dtype=torch.float32, device=device).item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise SpecificationError(
+            f'device={device!r} is not available to this build of torch. Use device="cpu".'
+        ) from error
+    return str(device)

@@ -1,0 +1,129 @@
+"""What the results of models of a numeric outcome add: residuals, σ and censored counts."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from smdml.results.fitted import Results
+
+
+class MeanResults(Results):
+    """Results of a model whose default prediction is the mean of the outcome."""
+
+    model: Any
+
+    @property
+    def resid(self) -> pd.Series:
+        """The outcome less its fitted mean."""
+        return self.model.endog - self.predict()
+
+
+class OLSResults(MeanResults):
+    """Least squares, with the statistics of statsmodels' OLS. With W they are out of fold."""
+
+    @property
+    def df_resid_inference(self) -> float:
+        """n − k for classical errors."""
+        return self.df_resid if self.cov_type == "nonrobust" else super().df_resid_inference
+
+    @cached_property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals."""
+        return float(self.resid.to_numpy() ** 2 @ self._weights)
+
+    @property
+    def scale(self) -> float:  # type: ignore[override]
+        """The variance of the error, ssr / (n − k)."""
+        return self.ssr / self.df_resid
+
+    @cached_property
+    def rsquared(self) -> float:
+        """1 − ssr / tss; the total is not centred if the model has no constant."""
+        y = self.model.endog
+        centre = np.average(y, weights=self._weights) if self._has_constant else 0
+        return 1 - self.ssr / float((y - centre) ** 2 @ self._weights)
+
+    @property
+    def rsquared_adj(self) -> float:
+        """R², adjusted for the number of coefficients."""
+        return 1 - (1 - self.rsquared) * (self.nobs - self._has_constant) / self.df_resid
+
+    @property
+    def df_model(self) -> int:
+        """The number of free coefficients, less one for a constant."""
+        return int(self.nobs - self.df_resid) - (self._has_constant and not self._constant_is_held)
+
+    @property
+    def fvalue(self) -> float:
+        """The F statistic that the fitted mean is constant; NaN if there are no slopes."""
+        return float(self._overall.fvalue) if self._overall else math.nan
+
+    @property
+    def f_pvalue(self) -> float:
+        """Its p-value."""
+        return float(self._overall.pvalue) if self._overall else math.nan
+
+    @cached_property
+    def _overall(self) -> Any:
+        # The restrictions are the free directions in which the fitted mean is not constant.
+        free = ~self.fit.constraints.fixed & ~self.fit.optimum.at_bound
+        directions = np.eye(len(free))
+        if self._has_constant:
+            k = np.abs(self._constant).argmax()
+            directions[:, k] -= self._constant / self._constant[k]
+            free[k] = False
+        return self.f_test(directions[free]) if free.any() else None
+
+    @cached_property
+    def _constant(self) -> Any:
+        """The coefficients under which the regressors add up to one; zeros if there are none."""
+        x = self.model.exog
+        if (own := (x[0] != 0) & (x.min(0) == x.max(0))).any():
+            return own / np.where(own, x[0], 1)
+        scale = np.abs(x).max(0)
+        combination = np.linalg.lstsq(x / scale, np.ones(len(x)), rcond=None)[0] / scale
+        return combination * np.allclose(x @ combination, 1, rtol=0, atol=1e-8)
+
+    @property
+    def _has_constant(self) -> bool:
+        return bool(self._constant.any())
+
+    @property
+    def _constant_is_held(self) -> bool:
+        return bool(self.fit.constraints.fixed[np.abs(self._constant).argmax()])
+
+    @property
+    def _weights(self) -> Any:
+        sampling = self.fit.sampling
+        return (sampling.weights * (sampling.counts.sum() / sampling.weights.sum())).numpy()
+
+    def _summary_rows(self) -> list[tuple[str, str]]:
+        return [("R-squared", f"{self.rsquared:.4f}"), ("Root MSE", f"{self.scale**0.5:.5g}")]
+
+
+class IntervalResults(Results):
+    """Results of a model of a normal outcome that is not always seen."""
+
+    model: Any
+    _kinds: tuple[str, ...] = ("Left-censored", "Uncensored", "Right-censored", "In an interval")
+
+    @property
+    def sigma(self) -> float:
+        """exp(``log_sigma``); with W, the geometric mean of σ(W)."""
+        return math.exp(self.params["log_sigma"])
+
+    def _summary_rows(self) -> list[tuple[str, str]]:
+        counts = zip(self._kinds, self.model.censored, strict=True)
+        label = "Sigma (geom. mean)" if self.has_w else "Sigma"
+        return [*((kind, f"{count:d}") for kind, count in counts), (label, f"{self.sigma:.7g}")]
+
+
+class TobitResults(IntervalResults, MeanResults):
+    """Results of a Tobit."""
+
+    _kinds = IntervalResults._kinds[:3]
