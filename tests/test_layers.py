@@ -24,7 +24,7 @@ RESTS_ON = {
     "models": ["results"],
     "storage": ["models"],
     "api": ["storage"],
-    "formula": ["storage"],
+    "formula": ["api"],
     "__init__": ["api"],
     "simulate": [],
 }
