@@ -13,8 +13,9 @@ from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.families.choice import LogitChoice
 from smdml.inference.estimate import Estimate
 from smdml.likelihood.likelihood import Likelihood
+from smdml.results.cautions import warn
 from smdml.results.estimates import pick
-from smdml.results.groups import Grouping, warn
+from smdml.results.groups import Grouping
 from smdml.results.target import TargetResults
 from smdml.targets.outcomes import difference, in_money, outcome, parameters
 

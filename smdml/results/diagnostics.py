@@ -96,7 +96,9 @@ def test_heterogeneity(self: Results) -> pd.DataFrame:
     """
     fit = self._debiased("test_heterogeneity")
     varying = fit.constraints.varying
-    tests = heterogeneity(fit.influence[varying], torch.tensor(self.model.design.w), fit.sampling)
+    tests = heterogeneity(
+        fit.influence[varying.tolist()], torch.tensor(self.model.design.w), fit.sampling
+    )
     table = pd.DataFrame(tests, [*self.params.index[varying], "joint"], ["statistic", "df"])
     return table.assign(pvalue=stats.chi2.sf(table["statistic"], table["df"]))
 
@@ -158,7 +160,7 @@ def _censoring(results: Results) -> list[str]:
 
 def _overlap(results: Results, fit: DebiasedFit) -> pd.DataFrame:
     varying = fit.constraints.varying
-    information = fit.overlap()[varying].double()
+    information = fit.overlap()[varying.tolist()].double()
     columns = {
         "least": information.amin(1),
         "median": information.median(1).values,
@@ -169,7 +171,7 @@ def _overlap(results: Results, fit: DebiasedFit) -> pd.DataFrame:
 
 def _influential(results: Results) -> pd.DataFrame:
     sampling, free = results.fit.sampling, results.bse.to_numpy() > 0
-    terms = sampling.root(results.fit.influence[free]).square()
+    terms = sampling.root(results.fit.influence[free.tolist()]).square()
     shares = terms / terms.sum(1, keepdim=True)
     if sampling.clusters is None:
         # A row that stands for many observations is not a few.
@@ -189,12 +191,14 @@ def _influential(results: Results) -> pd.DataFrame:
 
 def _out_of_fold(fit: DebiasedFit) -> pd.DataFrame:
     likelihood, sampling = fit.likelihood, fit.sampling
-    classical = torch.empty_like(fit.theta)
-    for fold in fit.folds.unique():
-        held_out = fit.folds == fold
-        seen = likelihood[(~held_out).nonzero()[:, 0]]
+    partition = fit.splits[0].partition
+    pieces, classical = partition.spread(likelihood, fit.theta.clone())
+    for fold in partition.folds.codes.unique():
+        held_out = partition.folds.codes == fold
+        seen = pieces[(~held_out).nonzero()[:, 0]]
         found = maximize(seen, fit.constraints, fit.optimum.theta)
         classical[:, held_out] = torch.from_numpy(found.theta)[:, None]
+    classical = partition.collect(classical)
     both = [likelihood.profiled(theta).loglikeobs(theta) for theta in (fit.theta, classical)]
     rows = torch.stack([*both, both[0] - both[1]])
     mean, total = sampling.mean(rows), sampling.weights.sum()
@@ -205,7 +209,7 @@ def _out_of_fold(fit: DebiasedFit) -> pd.DataFrame:
 
 def _bounds(results: Results) -> pd.DataFrame:
     fit, limits = results.fit, results.fit.constraints
-    bounded = (np.isfinite(limits.low) | np.isfinite(limits.high)) & limits.varying
+    bounded = ((np.isfinite(limits.low) | np.isfinite(limits.high)) & limits.varying).tolist()
     softness = Coordinates.around(fit.optimum, limits, fit.sampling.weights).softness
     low, high = (torch.from_numpy(side[bounded]) for side in (limits.low, limits.high))
     theta, average = fit.theta[bounded], fit.coefficients.value[bounded]

@@ -17,7 +17,7 @@ from smdml.results.groups import Grouping
 from smdml.results.protocol import Outcome
 from smdml.results.target import TargetResults
 from smdml.targets.effects import Effect, shift
-from smdml.targets.outcomes import outcome, stack
+from smdml.targets.outcomes import Target, outcome, stack
 
 if TYPE_CHECKING:
     from smdml.results.fitted import Results
@@ -79,7 +79,7 @@ def get_margeff(
         "averaged over the sample" if at in (None, "overall") else f"with the regressors at {at}"
     )
     notes = [f"Effects on {chosen.description}, {where}.", *rows.notes]
-    average = grouping.average(stack(rows.effects))
+    average = grouping.average(stack(rows.effects, len(chosen.labels) or 1))
     return grouping.table(average, rows.names, f"{self.model.title} {title}", notes)
 
 
@@ -96,7 +96,8 @@ def elasticities(
     rows = _Rows.of(grouping, chosen, moves, "dyex")
     if rows.discrete:
         raise SpecificationError(f"{rows.discrete} is no number, so it has no elasticity.")
-    average = grouping.average(stack([*rows.effects, outcome(self.fit.likelihood, chosen.method)]))
+    parts: list[Target] = [*rows.effects, outcome(self.fit.likelihood, chosen.method)]
+    average = grouping.average(stack(parts, len(chosen.labels) or 1))
 
     def ratios(value: torch.Tensor) -> torch.Tensor:
         value = value.view(len(rows.effects) + 1, -1)

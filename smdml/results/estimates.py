@@ -276,11 +276,11 @@ class Estimates(LikelihoodModelResults, LikelihoodResultsWrapper):
         return {"": frame.loc[pick(names, self._names)]}
 
 
-def pick(names: str | Sequence[str] | None, among: Sequence[str]) -> list[str]:
+def pick(names: Any, among: Sequence[str]) -> list[str]:
     """Return `names` as a list, all of `among` for None, and refuse any that is unknown."""
     if names is None:
         return list(among)
-    picked = list(dict.fromkeys(names if is_list_like(names) else [names]))
+    picked: list[Any] = list(dict.fromkeys(names if is_list_like(names) else [names]))
     for name in picked or [None]:
         if name not in among:
             raise SpecificationError(f"There is no {name!r} among {list(among)}.")

@@ -1,4 +1,4 @@
-"""Tables in LaTeX, HTML and CSV, in which names stay text."""
+"""Tables in LaTeX, HTML, CSV and Excel, in which names stay text."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ _LATEX |= {
     for letter in "αβγδεζηθικλμνξπρστυφχψω"
 }
 _LATEX |= {letter: "$\\" + _LATEX[letter.lower()][2:].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
+_ALIGNS = {"l": "left", "c": "center", "r": "right"}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 
 
@@ -66,7 +67,7 @@ def format_number(value: float, decimals: int = 4) -> str:
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows of text and numbers, under a `header` if there is one. `aligns` has an l or r a column."""
+    """Rows of text and numbers, under any `header`. `aligns` has l, c or r a column."""
 
     rows: Sequence[Sequence[Any]]
     aligns: str
@@ -74,11 +75,13 @@ class Grid:
     float_format: str | None = None
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame, float_format: str | None = None) -> Grid:
+    def of_frame(
+        cls, frame: pd.DataFrame, float_format: str | None = None, align: str = "r"
+    ) -> Grid:
         """Lay out a frame, with the name of its index in the corner."""
         header = [str(frame.index.name or ""), *map(str, frame.columns)]
         rows = [[str(label), *cells] for label, *cells in frame.itertuples()]
-        return cls(rows, "l" + "r" * frame.shape[1], header, float_format)
+        return cls(rows, "l" + align * frame.shape[1], header, float_format)
 
     def printed(self) -> list[list[str]]:
         """Return every row as text, the header first."""
@@ -107,9 +110,7 @@ class Grid:
 
     def html(self) -> str:
         """Return a ``<table>``."""
-        styles = [
-            f"text-align:{'left' if a == 'l' else 'right'};padding:0 .6em" for a in self.aligns
-        ]
+        styles = [f"text-align:{_ALIGNS[a]};padding:0 .6em" for a in self.aligns]
         lines = ['<table class="simpletable" style="border-block:1px solid;margin:.5em 0">']
         for number, row in enumerate(self.printed()):
             tag = "th" if self.header and number == 0 else "td"
@@ -117,9 +118,22 @@ class Grid:
             lines.append(f"<tr>{''.join(f'<{tag} style={s!r}>{c}</{tag}>' for s, c in cells)}</tr>")
         return "\n".join([*lines, "</table>"])
 
-    def csv(self) -> str:
-        """Return comma-separated values, with every digit of each number."""
-        return csv_lines([self.header, *self.rows] if self.header else self.rows)
+    def cells(self) -> Sequence[Sequence[Any]]:
+        """Return every row with its numbers unrounded, the header first."""
+        return [self.header, *self.rows] if self.header else self.rows
+
+
+def write_excel(rows: Sequence[Sequence[Any]], path: Any) -> None:
+    """Write `rows` to a workbook in which text is never a formula."""
+    from openpyxl import Workbook
+
+    book = Workbook()
+    for r, row in enumerate(rows, 1):
+        for c, value in enumerate(row, 1):
+            if value == value and value != "":
+                cell = book.active.cell(r, c, value if isinstance(value, float) else str(value))
+                cell.data_type = "n" if isinstance(value, float) else "s"
+    book.save(path)
 
 
 def csv_lines(rows: Sequence[Sequence[Any]]) -> str:

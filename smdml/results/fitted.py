@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,12 +14,13 @@ from scipy import stats
 from torch import Tensor
 
 from smdml.design import Design
-from smdml.exceptions import SmdmlWarning, SpecificationError
+from smdml.exceptions import SpecificationError
 from smdml.inference.debiased import DebiasedFit
 from smdml.inference.estimate import Estimate
 from smdml.inference.fit import Fit
 from smdml.likelihood.likelihood import Likelihood
 from smdml.results import choices, description, effects, groups, prediction, terms
+from smdml.results.cautions import warn
 from smdml.results.coverage import check_coverage
 from smdml.results.diagnostics import diagnostics, doubts, test_heterogeneity
 from smdml.results.estimates import Estimates, pick
@@ -37,7 +37,7 @@ def make_results(model: Model, fit: Fit, cov_type: str, notes: Sequence[str] = (
     """
     results = model.results_class(model, fit, cov_type, notes)
     for note in doubts(results):
-        warnings.warn(note, SmdmlWarning, stacklevel=3)
+        warn(note)
         results.notes.append(note)
     return results
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -13,12 +12,13 @@ from patsy import EvalEnvironment
 from torch import Tensor
 
 from smdml.design import attributes, lookup, projection
-from smdml.exceptions import DataError, SmdmlWarning
+from smdml.exceptions import DataError
 from smdml.inference.estimate import Estimate
 from smdml.inference.fit import Target, dual_basis
+from smdml.results.cautions import warn
 from smdml.results.estimates import pick
 from smdml.results.target import TargetResults
-from smdml.targets.custom import user_target
+from smdml.results.user_functions import user_target
 from smdml.targets.outcomes import parameters
 
 if TYPE_CHECKING:
@@ -83,12 +83,6 @@ class Grouping:
         return TargetResults(self.results, estimate, names, title, notes, self.labels)
 
 
-def warn(note: str) -> str:
-    """Warn of `note`, and return it as a summary repeats it."""
-    warnings.warn(note, SmdmlWarning, stacklevel=4)
-    return f"Warning: {note}"
-
-
 def by(self: Results, groups: Any, params: str | Sequence[str] | None = None) -> TargetResults:
     """Return the average of θ(W) within groups, in rows such as ``price | region=north``.
 
@@ -122,9 +116,7 @@ def project(
     real = (slopes * basis.abs().mean(1)).abs() > 1e-8
     varies = torch.from_numpy(self.fit.constraints.varying[positions] & self.has_w)
     kept = (varies[:, None] | real).ravel()
-    found = Estimate(
-        *(x.where(kept, 0) for x in (found.value, found.plugin)), found.root * kept[:, None]
-    )
+    found = found.map(lambda value: value.where(kept, 0))
     notes = [
         "A projection describes theta(W); it need not be linear, and this is no causal effect."
     ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,8 @@ from numpy.typing import NDArray
 from scipy import stats
 from statsmodels.stats.contrast import ContrastResults
 
-from smdml.exceptions import SmdmlWarning, SpecificationError
+from smdml.exceptions import SpecificationError
+from smdml.results.cautions import warn
 
 Array = NDArray[np.float64]
 
@@ -60,11 +60,9 @@ def wald_statistic(
     scaled = matrix[tested] / sd[tested, None]
     values, vectors = _spectrum(scaled @ covariance @ scaled.T)
     if len(values) < len(matrix):
-        warnings.warn(
+        warn(
             f"Only {len(values)} of the {len(matrix)} restrictions can be tested: the others are "
-            "held fixed, follow from these, or outnumber the clusters.",
-            SmdmlWarning,
-            stacklevel=3,
+            "held fixed, follow from these, or outnumber the clusters."
         )
     gap = (scaled @ value - null[tested] / sd[tested]) @ vectors
     return float(gap**2 @ (1 / values)), len(values)

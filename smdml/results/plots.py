@@ -72,7 +72,13 @@ def course(
     ax = ax or _new_axes(1, 3.4)[0]
     shown = np.flatnonzero(against.between(band.index[0], band.index[-1]))
     shown = shown[:: math.ceil(len(shown) / _MOST_POINTS)]
-    dots = {"s": 3, "color": _GREY, "alpha": 0.35, "linewidths": 0, "rasterized": True}
+    dots: dict[str, Any] = {
+        "s": 3,
+        "color": _GREY,
+        "alpha": 0.35,
+        "linewidths": 0,
+        "rasterized": True,
+    }
     ax.scatter(against.iloc[shown], theta.iloc[shown], label="Fitted values", **dots)
     value, low, high = band.to_numpy().T
     ax.plot(band.index, value, color=_INK, linewidth=1.6, label="Debiased average")
@@ -114,7 +120,7 @@ def _new_axes(count: int, height: float) -> list[Axes]:
 
 
 def _with_legend(ax: Axes) -> Axes:
-    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
+    place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
     ax.legend(ncols=3, frameon=False, fontsize="small", markerscale=1.5, columnspacing=1, **place)
     return ax
 

@@ -12,9 +12,10 @@ import pandas as pd
 from statsmodels.iolib import summary, summary2
 from statsmodels.iolib.table import SimpleTable
 
-from smdml.results.export import Grid, csv_lines, escape
+from smdml.results.export import Grid, csv_lines, escape, write_excel
 
 _WIDTH = 78
+_PADS = {"l": str.ljust, "c": str.center, "r": str.rjust}
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ class Table(SimpleTable):
         rows = self.grid.printed()
         sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
         spare = max(width - sum(sizes) - 2 * (len(sizes) - 1), 0)
-        stretched = [k for k, align in enumerate(self.grid.aligns) if align == "r"]
+        stretched = [k for k, align in enumerate(self.grid.aligns) if align != "l"]
         for turn, k in enumerate(stretched):
             sizes[k] += (spare + turn) // len(stretched)
-        pads = [str.ljust if align == "l" else str.rjust for align in self.grid.aligns]
+        pads = [_PADS[align] for align in self.grid.aligns]
         lines = [
             "  ".join(pad(cell, size) for pad, cell, size in zip(pads, row, sizes, strict=True))
             for row in rows
@@ -72,7 +73,7 @@ class Table(SimpleTable):
 
     def as_csv(self, **_: Any) -> str:
         """Return the table as CSV."""
-        return self.grid.csv()
+        return csv_lines(self.grid.cells())
 
 
 class _Exports:
@@ -96,13 +97,22 @@ class _Exports:
         wrapped = [textwrap.fill(note, width, break_on_hyphens=False) for note in notes]
         return "\n".join(lines + wrapped)
 
-    def as_latex(self) -> str:
-        r"""Return the summary in LaTeX. It needs ``\usepackage{booktabs}``."""
+    def as_latex(self, label: str | None = None) -> str:
+        r"""Return the summary in LaTeX, which needs ``\usepackage{booktabs}``.
+
+        With a `label` it is a floating table, whose caption is the title.
+        """
         grids, notes = self._parts()
-        title = [rf"\textbf{{{escape(self.title, 'latex')}}}"] if self.title else []
-        tables = _centred("\n\n\\medskip\n".join(title + [grid.latex() for grid in grids]))
-        small = [rf"\noindent{{\footnotesize {escape(note, 'latex')}\par}}" for note in notes]
-        return "\n".join([tables, *small])
+        title, parts = escape(self.title or "", "latex"), [grid.latex() for grid in grids]
+        if title and not label:
+            parts.insert(0, rf"\textbf{{{title}}}")
+        if notes:
+            lines = "\\par\n".join(escape(note, "latex") for note in notes)
+            parts.append(f"\\parbox{{0.8\\linewidth}}{{\\centering\\footnotesize {lines}}}")
+        body = _centred("\n\n\\medskip\n".join(parts))
+        if not label:
+            return body
+        return f"\\begin{{table}}\n\\caption{{{title}}}\\label{{{label}}}\n{body}\n\\end{{table}}"
 
     def as_html(self) -> str:
         """Return the summary in HTML."""
@@ -113,9 +123,16 @@ class _Exports:
 
     def as_csv(self) -> str:
         """Return the summary as CSV, with every digit of the estimates."""
+        return csv_lines(self._sheet())
+
+    def to_excel(self, path: Any) -> None:
+        """Write the summary to an ``.xlsx`` file. It needs openpyxl."""
+        write_excel(self._sheet(), path)
+
+    def _sheet(self) -> list[Sequence[Any]]:
         grids, notes = self._parts()
-        title = csv_lines([[self.title]]) if self.title else ""
-        return title + "\n".join([*(g.csv() for g in grids), csv_lines([[n] for n in notes])])
+        tables = [row for grid in grids for row in [*grid.cells(), []]]
+        return [*([[self.title]] if self.title else []), *tables, *([note] for note in notes)]
 
 
 class Summary(_Exports, summary.Summary):
@@ -148,7 +165,7 @@ class Summary2(_Exports, summary2.Summary):
 
     def _parts(self) -> tuple[list[Grid], list[str]]:
         grids = [
-            Grid.of_frame(table, setting["float_format"])
+            Grid.of_frame(table, setting["float_format"], setting["align"])
             if setting["index"]
             else Grid(table.to_numpy().tolist(), ("lr" * table.shape[1])[: table.shape[1]])
             for table, setting in zip(self.tables, self.settings, strict=True)
@@ -185,7 +202,9 @@ def summary_col(results: Sequence[Any], stars: bool = True, **options: Any) -> S
         facts["Clusters"] = _clusters
     options.setdefault("info_dict", facts)
     table = Summary2()
-    vars(table).update(vars(summary2.summary_col(results, stars=stars, **options)))
+    made = summary2.summary_col(results, stars=stars, **options)
+    table.add_df(made.tables[0], align="c")
+    table.extra_txt = made.extra_txt
     return table
 
 

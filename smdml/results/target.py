@@ -18,7 +18,7 @@ from smdml.inference.estimate import Estimate
 from smdml.results.description import closing_notes, sample_facts
 from smdml.results.estimates import Estimates, pick
 from smdml.results.summary import Report
-from smdml.targets.custom import named_rows
+from smdml.results.user_functions import named_rows
 
 if TYPE_CHECKING:
     from smdml.results.fitted import Results
@@ -136,7 +136,8 @@ class Exponentiated(TargetResults):
 def combine(parts: Sequence[tuple[str, Estimates]]) -> TargetResults:
     """Stack estimates of one fit, each under its prefix."""
     source = parts[0][1].source
-    if any(getattr(part, "fit", None) is not source.fit for _, part in parts):
+    ours = (part.source._estimate if isinstance(part, Estimates) else None for _, part in parts)
+    if any(coefficients is not source._estimate for coefficients in ours):
         raise SpecificationError(
             "Only estimates from one fit can be combined: those of different fits have no joint "
             "covariance. To show them side by side, use summary_col."

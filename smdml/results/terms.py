@@ -68,7 +68,10 @@ def t_test_pairwise(
     }
     block = categories[pick([term_name], list(categories))[0]]
     labels: Any = factor_labels or side.factors[block.factors[0]].levels
-    coding = block.contrasts[0] @ np.eye(len(self._names))[[*map(self._names.index, block.names)]]
+    coding = (
+        np.asarray(block.contrasts[0])
+        @ np.eye(len(self._names))[[*map(self._names.index, block.names)]]
+    )
     pairs = list(combinations(range(len(coding)), 2))
     matrix = np.array([coding[j] - coding[i] for i, j in pairs])
     names = [f"{labels[j]}-{labels[i]}" for i, j in pairs]

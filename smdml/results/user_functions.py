@@ -37,6 +37,12 @@ def user_target(
     def target(theta: Tensor, rows: slice | Tensor) -> Tensor:
         return evaluate(theta, rows)[1]
 
+    # On a few rows first: a slip in broadcasting makes n × n numbers.
+    if len({len(evaluate(theta[:, :size], slice(size))[0]) for size in (11, 13)}) > 1:
+        raise SpecificationError(
+            f"{label!r} must return shape (n,) or (n, q), but returns (n, n). Look for a column "
+            "(n, 1) times a vector (n,)."
+        )
     labels, value = evaluate(theta, slice(None))
     for name, count in zip(labels, (~value.isfinite()).sum(1).tolist(), strict=True):
         if count:
@@ -67,7 +73,7 @@ def named_rows(value: Any, label: str, rows: tuple[int, ...]) -> tuple[list[str]
     if value.shape == rows:
         return [label], value[None]
     if value.ndim != len(rows) + 1 or value.shape[:-1] != rows or not value.shape[-1]:
-        wanted = f"a value for each row, shape {rows} or ({rows[0]}, q)" if rows else "a vector"
+        wanted = "a value for each row, shape (n,) or (n, q)" if rows else "a vector"
         raise SpecificationError(f"{label!r} must return {wanted}, not {tuple(value.shape)}.")
     return [f"{label}[{k}]" for k in range(value.shape[-1])], value.movedim(-1, 0)
 
