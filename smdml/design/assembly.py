@@ -13,7 +13,7 @@ from smdml.design.matrices import Values, check_finite, is_by_alt, right_sides, 
 from smdml.design.sample import Dropped, Sample
 from smdml.design.terms import Terms
 from smdml.design.wording import count, listing
-from smdml.exceptions import DataError, IdentificationError, SpecificationError
+from smdml.exceptions import DataError, SpecificationError
 
 Gaps = Iterable[tuple[str, np.ndarray]]  # Names, each with the cases that lack it.
 
@@ -23,7 +23,7 @@ def assemble(recipe: Recipe, sample: Sample, dropped: Dropped | None = None) -> 
     if recipe.missing not in ("drop", "raise", "none"):
         raise SpecificationError(f"missing={recipe.missing!r} must be 'drop', 'raise' or 'none'.")
     # Rows go before any term sees them: center() spreads a NaN, and a comparison hides it.
-    gaps = sample.missing(y=len(recipe.outcomes) == 1)
+    gaps = sample.missing(y=not recipe.interval)
     sample, dropped = _drop(recipe, sample, dropped or Dropped(), gaps)
     sample, dropped = _drop_weightless(sample, dropped)
     fitted, outcomes, values, made = _fit(recipe, sample)
@@ -114,12 +114,7 @@ def _fit(
         gaps += [(name, sample.any_cell(cells)) for name, cells in undefined(terms, own)]
         sides.append(terms)
         values.append(own)
-        for factor in terms.factors:
-            if factor.levels is not None and len(factor.levels) == 1:
-                raise IdentificationError(
-                    f"{factor.name!r} is constant: it is {listing(factor.levels)} in every row "
-                    "used. Leave it out."
-                )
+        terms.require_levels()
     w = None
     if recipe.w is not None:
         w, own = recipe.w.fit(sample.w, len(sample))
@@ -130,9 +125,9 @@ def _fit(
 
 
 def _response_gaps(recipe: Recipe, sample: Sample, outcomes: tuple[Column, ...]) -> Gaps:
-    if len(outcomes) == 1:
-        if outcomes[0].values.dtype == np.float64:
-            check_finite(outcomes[0].name, outcomes[0].values)
+    if not recipe.interval:
+        for y in outcomes:
+            check_finite(y.name, y.present())
         return [(y.name, y.missing) for y in outcomes if y.missing is not None]
     ends = [end.numbers() for end in outcomes]
     for factor, end in zip(recipe.outcomes, ends, strict=True):
@@ -143,7 +138,7 @@ def _response_gaps(recipe: Recipe, sample: Sample, outcomes: tuple[Column, ...])
                 f"{factor.name} is undefined in {count(made.sum())}. For an open end, make the "
                 "limit itself NaN."
             )
-    unbounded = ~np.isfinite(ends).any(axis=0)
+    unbounded = ~np.isfinite(ends[0]) & ~np.isfinite(ends[1])
     return [(" and ".join(end.name for end in outcomes), unbounded)] if unbounded.any() else []
 
 

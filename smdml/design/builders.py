@@ -31,6 +31,7 @@ from smdml.design.formulas import Scope, split
 from smdml.design.sample import Sample
 from smdml.design.source import Source
 from smdml.design.terms import Terms
+from smdml.design.wording import count
 from smdml.exceptions import DataError, SpecificationError
 
 
@@ -44,6 +45,7 @@ def from_formula(
     missing: str = "drop",
     intercept: bool = True,
     interval: bool = False,
+    several: bool = False,
     extra: Mapping[str, str] | None = None,
 ) -> Design:
     """Build the design of ``Y ~ T | W``.
@@ -56,18 +58,20 @@ def from_formula(
         False for ordered models: categories are coded as with an intercept, which is left out.
     interval : bool
         The left side is ``lower + upper``, whose NaN and infinities are open ends.
+    several : bool
+        The left side may be ``a + b + ...``, each of them an ordinary outcome.
     extra : mapping
         Further right-hand sides, such as ``{"inflate": "kids + age"}``.
     """
     left, right, after = split(formula)
     source = Source.of_frame(data, subset)
     scope = Scope(source.names, env, len(source.given))
-    outcomes = scope.response(left, 2 if interval else 1)
+    outcomes = scope.response(left, None if several else 1 + interval)
     t = scope.terms(right, intercept)
     w = scope.characteristics(after)
     sides = {key: scope.terms(side) for key, side in (extra or {}).items()}
     source = source.with_columns(scope.borrowed)
-    recipe = Recipe(formula, outcomes, t, w, sides, _origins(columns), missing)
+    recipe = Recipe(formula, outcomes, t, w, sides, _origins(columns), missing, interval=interval)
     names = [recipe.variables, w.variables if w else (), [v for f in outcomes for v in f.variables]]
     read = [{name: source.fetch(name, name) for name in side} for side in names]
     return assemble(recipe, Sample(source, read[0], read[1], read[2], _keywords(source, columns)))
@@ -83,6 +87,7 @@ def from_arrays(
     missing: str = "none",
     intercept: bool = True,
     interval: bool = False,
+    several: bool = False,
     extra: Mapping[str, str] | None = None,
 ) -> Design:
     """Build the design of ``Model(endog, exog, w)``. No intercept is added.
@@ -93,9 +98,11 @@ def from_arrays(
     ``extra`` holds right-hand sides in the names of ``exog``. See `from_formula`.
     """
     source = Source.of_arrays({"endog": endog, "exog": exog, "w": w}, subset)
-    y = arrays.read(source, endog, ["lower", "upper"] if interval else ["y"], "endog")
-    if len(y) != 1 + interval:
-        raise DataError(f"endog must have {1 + interval} column(s), but has {len(y)}.")
+    width = arrays.width(endog)
+    if not several and width != 1 + interval:
+        raise DataError(f"endog must have {count(1 + interval, 'column')}, but has {width}.")
+    names = ["y"] if width == 1 else [f"y{j + 1}" for j in range(width)]
+    y = arrays.read(source, endog, ["lower", "upper"] if interval else names, "endog")
     t = arrays.as_numbers(arrays.read(source, exog, arrays.regressor_names(exog), "exog"))
     characteristics, w_terms = _characteristics(source, w)
     recipe = Recipe(
@@ -107,6 +114,7 @@ def from_arrays(
         _origins(columns),
         missing,
         named=_frames(exog=exog, w=w),
+        interval=interval,
     )
     return assemble(recipe, Sample(source, t, characteristics, y, _keywords(source, columns)))
 
@@ -160,12 +168,9 @@ def from_choice_formula(
     source = source.with_columns(scope.borrowed)
     layout = replace(layout.resolved(source, t.variables), constants=t.has_intercept)
     sample = layout.read(source, t.variables, response)
-    if case is not None:
-        every = (
-            Column.read(case, Source.of_frame(data).series(case)) if subset is not None else None
-        )
-        given = sample.source.cases if every is None else every.factorized().levels
-        sample = replace(sample, source=replace(sample.source, given_cases=given))
+    if case is not None and subset is not None:
+        every = pd.Index(Source.of_frame(data).series(case).dropna().unique())
+        sample = replace(sample, source=replace(sample.source, given_cases=every))
     sample = replace(
         sample,
         w={name: sample.source.fetch(name, name) for name in (w.variables if w else ())},

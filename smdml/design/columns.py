@@ -66,6 +66,8 @@ class Column:
         if raw.dtype.kind not in "fiub":
             return _read_objects(name, raw)
         dtype = {"f": np.float64, "b": np.bool_}.get(raw.dtype.kind, np.int64)
+        values: np.ndarray
+        missing: Any
         if isinstance(raw.dtype, np.dtype):
             values, missing = np.array(np.asarray(raw), dtype=dtype), np.False_
         else:

@@ -51,7 +51,7 @@ class Recipe:
     formula : str or None
         None if the model was given arrays.
     outcomes : tuple of Factor
-        The response; two of them are the ends of an interval.
+        The response.
     t, w, extra : Terms
         The right-hand sides.
     keywords : dict
@@ -61,6 +61,8 @@ class Recipe:
         How choice data are arranged.
     named : tuple of str
         Which of "exog" and "w" came as frames, so that new frames must have the same columns.
+    interval : bool
+        Whether the two outcomes are the ends of an interval, so that their NaN is data.
     """
 
     formula: str | None
@@ -72,6 +74,7 @@ class Recipe:
     missing: str
     layout: Layout | None = None
     named: tuple[str, ...] = ()
+    interval: bool = False
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -92,7 +95,7 @@ class Design:
     w : ndarray, (d, n), or None
         The characteristics, in the user's units, with no intercept or other constant column.
     outcomes : tuple of Column
-        The response as evaluated: one column, the two ends of an interval, or none in new data.
+        The response as evaluated: usually one column, and none in new data.
     columns : dict of ndarray, (n,)
         The row-aligned keywords that were given and not None, as float64. Weights and exposures
         are positive, ``event`` is 0 or 1, and only ``left`` and ``right`` may be infinite.

@@ -109,8 +109,8 @@ class Factor:
         result, declared = factor._result(data, n)
         levels = None
         if isinstance(result, Column) and (declared or result.kind != "number"):
-            if not declared and result.levels is not None:
-                result.check_is_category()
+            if not declared:
+                self._check_is_category(result, data)
             result = result.factorized()
             assert result.levels is not None
             levels = tuple(result.levels.tolist())
@@ -150,6 +150,13 @@ class Factor:
                 "something else on other data. Make it a column first, or use center(), "
                 "standardize() or fixed cut points."
             )
+
+    def _check_is_category(self, result: Column, data: Variables) -> None:
+        # Arithmetic on numbers left as text repeats or joins them, and raises no error.
+        arithmetic = result.kind == "text" and re.search(r"[*+]", self.code or "")
+        for column in [*(data[name] for name in self.variables if arithmetic), result]:
+            if column.levels is not None:
+                column.check_is_category()
 
     def _value(self, result: Column | np.ndarray) -> np.ndarray:
         if not isinstance(result, Column):

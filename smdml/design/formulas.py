@@ -87,12 +87,16 @@ class Scope:
         """Return the terms after the bar, if there is one."""
         return None if side is None else self.terms(side, intercept=False)
 
-    def response(self, side: str, number: int) -> tuple[Factor, ...]:
-        """Return the left side's factors, of which there must be ``number``."""
+    def response(self, side: str, number: int | None) -> tuple[Factor, ...]:
+        """Return the left side's factors, of which there must be ``number``, if given."""
         products = [product for product in _parse(side) if product]
-        if [len(product) for product in products] != [1] * number:
-            form = "one variable; wrap arithmetic in I()" if number == 1 else "'lower + upper'"
-            raise SpecificationError(f"The left side, {side!r}, must be {form}.")
+        if {len(product) for product in products} != {1} or number not in (None, len(products)):
+            forms = {
+                1: "one variable; wrap arithmetic in I()",
+                2: "'lower + upper'",
+                None: "'a + b'",
+            }
+            raise SpecificationError(f"The left side, {side!r}, must be {forms[number]}.")
         return tuple(self._factor(code) for (code,) in products)
 
     def _factor(self, code: str) -> Factor:
@@ -100,7 +104,7 @@ class Scope:
             return Factor.of_column(code)
         tree = _syntax(code)
         calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
-        variables, taken = [], {}
+        variables, taken = [], dict[str, Any]()
         for node in ast.walk(tree):
             if _calls(node, "Q"):
                 variables.append(self._quoted(node))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,17 @@ from smdml.exceptions import IdentificationError
 # The share of a column's variance that the others must leave. A sum rounded to float32 leaves
 # about 1e-15; the cube of the year, beside the year and its square, leaves 1e-11.
 _TOLERANCE = 1e-12
+_SUSPECT = 1e-8
 _GLANCE = 4_000  # Rows that usually suffice to show that all is well.
 _OWN_INTERCEPT = "the model's own intercept"
+
+
+class _Side(NamedTuple):
+    """A right-hand side, and what its parameters' names begin with."""
+
+    terms: Terms
+    regressors: Regressors
+    prefix: str = ""
 
 
 class _Columns(NamedTuple):
@@ -34,17 +44,14 @@ def check_collinearity(design: Design, fixed: Collection[str] = ()) -> None:
     On choice data only differences between a case's alternatives count. Parameters named in
     ``fixed`` are not estimated, and take no part.
     """
-    for terms, regressors in _sides(design):
-        for cases in _looks(design, _GLANCE):
-            names, values, _ = _columns(design, terms, regressors, fixed, cases)
-            centred = _centred(values)
-            gram = centred @ centred.T
-            found = _dependent(gram, gram.diagonal())
-            if found is None:
-                break
-        else:
-            assert found is not None
-            raise IdentificationError(_explain(design, names, values, *found))
+    for side in _sides(design):
+        _check_rank(design, side, fixed)
+
+
+def check_projection(design: Design, terms: Terms, regressors: Regressors) -> None:
+    """Raise for constant or collinear regressors that have one row for each case."""
+    by_case = replace(design, sample=replace(design.sample, available=None))
+    _check_rank(by_case, _Side(terms, regressors), ())
 
 
 def check_against_w(design: Design, varying: Collection[str], fixed: Collection[str] = ()) -> None:
@@ -63,21 +70,33 @@ def check_against_w(design: Design, varying: Collection[str], fixed: Collection[
     """
     if design.w is None:
         return
-    for terms, regressors in _sides(design):
-        free = set(varying) | ({_OWN_INTERCEPT} if set(varying) - set(regressors.names) else set())
-        _check_formula(design, terms, regressors, free, fixed)
+    for side in _sides(design):
+        free = set(varying)
+        if side.terms.implied_intercept and design.available is None:
+            free |= {_OWN_INTERCEPT} if free - set(side.regressors.names) else set()
+        _check_formula(design, side, free, fixed)
         for cases in _looks(design, max(_GLANCE // 2, 10 * len(design.w))):
-            found = _absorbed(_columns(design, terms, regressors, fixed, cases), design.w, free)
-            if found is None:
+            if not (found := _absorbed(_columns(design, side, fixed, cases), design.w, free)):
                 break
-        else:
-            assert found is not None
+        if found:
             raise _no_coefficient(*found)
 
 
-def _sides(design: Design) -> Iterator[tuple[Terms, Regressors]]:
-    yield design.recipe.t, design.regressors
-    yield from zip(design.recipe.extra.values(), design.extra.values(), strict=True)
+def _check_rank(design: Design, side: _Side, fixed: Collection[str]) -> None:
+    for cases in _looks(design, _GLANCE):
+        names, values, _ = _columns(design, side, fixed, cases)
+        centred = _centred(values)
+        gram = centred @ centred.T
+        if not (found := _dependent(gram, gram.diagonal())):
+            return
+    assert found is not None
+    raise IdentificationError(_explain(design, names, values, *found))
+
+
+def _sides(design: Design) -> Iterator[_Side]:
+    yield _Side(design.recipe.t, design.regressors)
+    for key, regressors in design.extra.items():
+        yield _Side(design.recipe.extra[key], regressors, f"{key}_")
 
 
 def _looks(design: Design, size: int) -> Iterator[slice]:
@@ -87,9 +106,8 @@ def _looks(design: Design, size: int) -> Iterator[slice]:
     yield slice(None)
 
 
-def _columns(
-    design: Design, terms: Terms, regressors: Regressors, fixed: Collection[str], cases: slice
-) -> _Columns:
+def _columns(design: Design, side: _Side, fixed: Collection[str], cases: slice) -> _Columns:
+    terms, regressors, _ = side
     names, slots = list(regressors.names), regressors.values[..., cases]
     rows = np.arange(len(design))[cases]
     if design.available is None:
@@ -131,14 +149,16 @@ def _centred(values: np.ndarray) -> np.ndarray:
     return values - np.where(constant, 0, values.mean(axis=1))[:, None]
 
 
-def _dependent(gram: np.ndarray, sizes: np.ndarray) -> tuple[int, list[int]] | None:
+def _dependent(
+    gram: np.ndarray, sizes: np.ndarray, tolerance: float = _TOLERANCE
+) -> tuple[int, list[int]] | None:
     """Return the first column that earlier ones explain, and those; None if there is none."""
     scale = np.sqrt(np.where(sizes > 0, sizes, 1))
     gram = gram / scale / scale[:, None]
 
     def independent(k: int) -> bool:
         try:
-            return bool((np.linalg.cholesky(gram[:k, :k]).diagonal() ** 2 > _TOLERANCE).all())
+            return bool((np.linalg.cholesky(gram[:k, :k]).diagonal() ** 2 > tolerance).all())
         except np.linalg.LinAlgError:
             return False
 
@@ -178,7 +198,8 @@ def _absorbed(columns: _Columns, w: np.ndarray, varying: set[str]) -> tuple[list
     basis = np.vstack([np.ones(len(cases)), w])
     centred = _centred(values)
     gram = centred @ centred.T
-    for j in np.argsort(~_is_constant(values), kind="stable"):
+    constant = _is_constant(values)
+    for j in np.argsort(~constant, kind="stable"):
         if names[j] not in varying or len(names) == 1:
             continue
         rows = np.flatnonzero(values[j])
@@ -186,10 +207,14 @@ def _absorbed(columns: _Columns, w: np.ndarray, varying: set[str]) -> tuple[list
         if len(rows) < 2 * len(span) + len(names):  # So few rows can be fitted exactly by chance.
             continue
         others = np.delete(np.arange(len(names)), j)
-        explained = centred[:, rows] @ span.T
-        left = (gram - explained @ explained.T)[np.ix_(others, others)]
-        if found := _dependent(left, gram.diagonal()[others]):
-            return [names[others[k]] for k in (found[0], *found[1])], names[j]
+        explained, sizes = centred[:, rows] @ span.T, gram.diagonal()[others]
+        # Subtracting Gram matrices is quick but loses digits, so it only raises a suspicion.
+        if _dependent((gram - explained @ explained.T)[np.ix_(others, others)], sizes, _SUSPECT):
+            left = centred[others]
+            left[:, rows] -= explained[others] @ span
+            if found := _dependent(left @ left.T, sizes):
+                partners = [k for k in others[found[1]] if not constant[k]]
+                return [names[k] for k in (others[found[0]], *partners)], names[j]
     return None
 
 
@@ -204,38 +229,26 @@ def _orthonormal(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _check_formula(
-    design: Design, terms: Terms, regressors: Regressors, varying: set[str], fixed: Collection[str]
-) -> None:
+def _check_formula(design: Design, side: _Side, varying: set[str], fixed: Collection[str]) -> None:
     """Compare the terms once the factors that W determines are struck out of them."""
+    terms, regressors, prefix = side
     if terms.from_array:
         return
-    known = [_is_known(design, factor) for factor in terms.factors]
-    parameters = dict(
-        zip(
-            terms.names_by_term,
-            list(regressors.terms.values())[::-1][: len(terms.names_by_term)][::-1],
-            strict=True,
-        )
-    )
-    rests: dict[frozenset[str], list[tuple[tuple[str, ...], bool]]] = {frozenset(): []}
-    if design.available is not None:
-        rests[frozenset()].append((regressors.terms.get("Intercept", ()), False))
-    elif terms.implied_intercept:
-        rests[frozenset()].append(((_OWN_INTERCEPT,), False))
-    products = {
-        ":".join(terms.factors[j].name for j in p) or "Intercept": p for p in terms.products
-    }
-    for term, names in parameters.items():
-        rest = frozenset(terms.factors[j].label for j in products[term] if not known[j])
-        rests.setdefault(rest, []).append((names, any(known[j] for j in products[term])))
-    for rest, members in rests.items():
-        free = [(name, uses_w) for names, uses_w in members for name in names if name not in fixed]
-        suspects = [name for name, uses_w in free if uses_w]
-        rivals = not rest or sum(bool(set(names) - set(fixed)) for names, _ in members) > 1
-        if suspects and rivals and any(name in varying for name, _ in free):
-            other = next((name for name, _ in free if name != suspects[-1]), "Intercept")
-            raise _no_coefficient(suspects[-1:], other if rest else "Intercept")
+    known = {factor.name: _is_known(design, factor) for factor in terms.factors}
+    products = [[terms.factors[j] for j in product] for product in terms.products]
+    by_term = {prefix + (":".join(f.name for f in p) or "Intercept"): p for p in products}
+    rivals: dict[frozenset[str], list[tuple[str, str, bool]]] = {}
+    for term, names in ({"": (_OWN_INTERCEPT,)} | regressors.terms).items():
+        factors = by_term.get(term, [])
+        rest = frozenset(factor.label for factor in factors if not known[factor.name])
+        uses_w = any(known[factor.name] for factor in factors)
+        rivals.setdefault(rest, []).extend((term, n, uses_w) for n in names if n not in fixed)
+    for rest, members in rivals.items():
+        suspects = [(term, name) for term, name, uses_w in members if uses_w]
+        if suspects and any(name in varying for _, name, _ in members):
+            other = next((name for term, name, _ in members if term != suspects[-1][0]), None)
+            if other is not None:
+                raise _no_coefficient([suspects[-1][1]], other if rest else _OWN_INTERCEPT)
 
 
 def _is_known(design: Design, factor: Factor) -> bool:
@@ -260,7 +273,7 @@ def w_determines(design: Design, variable: str) -> bool:
 
 def _no_coefficient(names: list[str], other: str) -> IdentificationError:
     what = f"{names[0]!r}" + (f", combined with {listing(names[1:])}," if names[1:] else "")
-    if other in ("const", _OWN_INTERCEPT) or other.removeprefix("inflate_").startswith("Intercept"):
+    if other in ("const", _OWN_INTERCEPT) or "Intercept" in other:
         cause = "is determined by W, on which the intercept already depends"
     else:
         cause = f"is {other!r} times a function of W, on which that coefficient already depends"

@@ -64,7 +64,7 @@ class Layout:
     ) -> Sample:
         """Check that each choice, a position in the alternatives, was available."""
         if chosen is None:
-            gaps = gaps | {"an available alternative": ~available.any(axis=0)}
+            gaps = gaps | {"an available alternative": available.sum(axis=0) == 0}
             return Sample(source, t, {}, {}, {}, available, gaps)
         closed = ~available[chosen.values, np.arange(len(chosen))]
         for lacking in (chosen.missing, *gaps.values()):
@@ -80,8 +80,10 @@ class Layout:
         y = {chosen.name: replace(chosen, kind="category", levels=labels)}
         return Sample(source, t, {}, y, {}, available, gaps)
 
-    def _availability(self, source: Source, origins: Sequence[Any]) -> tuple[np.ndarray, dict]:
+    def _availability(self, source: Source, origins: Any) -> tuple[np.ndarray, dict]:
         """Return (J, n) availability from a column an alternative, and the cases that lack it."""
+        if origins is None:
+            return np.ones((len(self.alternatives), len(source.rows)), dtype=bool), {}
         columns = [source.read(origin, "avail") for origin in origins]
         gaps = {column.name: column.missing for column in columns if column.missing is not None}
         return np.stack([column.binary() == 1 for column in columns]), gaps
@@ -119,7 +121,8 @@ class Long(Layout):
             )
         column = column.factorized()
         assert column.levels is not None
-        return replace(source, owner=column.values, cases=column.levels.rename(self.case))
+        cases = column.levels.rename(self.case)
+        return replace(source, owner=column.values, cases=cases, given_cases=cases)
 
     def read(self, source: Source, variables: Sequence[str], response: Column | None) -> Sample:
         source = self.cases(source)
@@ -228,9 +231,7 @@ class Wide(Layout):
         return replace(self, varying=self.varying | {s: self._spelled(source, s) for s in stubs})
 
     def read(self, source: Source, variables: Sequence[str], response: Column | None) -> Sample:
-        available, gaps = np.ones((len(self.alternatives), len(source.rows)), dtype=bool), {}
-        if self.avail is not None:
-            available, gaps = self._availability(source, self.avail)
+        available, gaps = self._availability(source, self.avail)
         t = {name: self._attribute(source, name, available) for name in variables}
         if response is not None:
             codes = response.positions(self.alternatives, "the alternatives")
@@ -317,11 +318,10 @@ class Packed(Layout):
             )
         table = np.asarray(exog).reshape(len(exog), size, width)
         table = table if len(source.rows) == len(table) else table[source.rows]
-        available, gaps = np.ones((size, len(table)), dtype=bool), {}
-        if avail is not None:
-            if np.shape(avail)[1:] != (size,):
-                raise DataError(f"avail has shape {np.shape(avail)}, but needs (n, {size}).")
-            available, gaps = self._availability(source, list(np.asarray(avail).T))
+        if avail is not None and np.shape(avail)[1:] != (size,):
+            raise DataError(f"avail has shape {np.shape(avail)}, but needs (n, {size}).")
+        flags = None if avail is None else np.asarray(avail).T
+        available, gaps = self._availability(source, flags)
         t = {}
         for k, name in enumerate(self.attributes):
             column = Column.read(name, table[:, :, k].T[available])

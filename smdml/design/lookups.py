@@ -12,10 +12,10 @@ from smdml.design.assembly import assemble
 from smdml.design.columns import Column
 from smdml.design.design import Design, Regressors
 from smdml.design.formulas import Scope
-from smdml.design.identification import check_collinearity, w_determines
+from smdml.design.identification import check_projection, w_determines
 from smdml.design.matrices import single_index, undefined
 from smdml.design.wording import count
-from smdml.exceptions import DataError, IdentificationError
+from smdml.exceptions import DataError
 
 
 class Clusters(NamedTuple):
@@ -38,9 +38,7 @@ def clusters(design: Design, groups: Any) -> Clusters:
     """Read cluster identifiers: a column's name, a Series, or an array on all or the kept rows."""
     column = _fetch(design, groups, "groups")
     if column.missing is not None:
-        sample = replace(
-            design.sample, keywords=design.sample.keywords, gaps={column.name: column.missing}
-        )
+        sample = replace(design.sample, gaps={column.name: column.missing})
         design = assemble(design.recipe, sample, design.dropped)
         column = column.take(~column.missing)
     column = column.factorized()
@@ -71,15 +69,9 @@ def projection(
     terms, values = terms.fit({name: own.column for name, own in found.items()}, n)
     for name, rows in undefined(terms, values):
         raise DataError(f"{name} is undefined in {count(rows.sum())} of the fit.")
-    for factor in terms.factors:
-        if factor.levels is not None and len(factor.levels) == 1:
-            raise IdentificationError(f"{factor.name!r} is constant in the rows of the fit.")
+    terms.require_levels()
     regressors = single_index(terms, values, n)
-    plain = replace(design.recipe, t=terms, extra={}, layout=None)
-    rows_only = replace(sample, available=None)
-    check_collinearity(
-        replace(design, regressors=regressors, extra={}, recipe=plain, sample=rows_only)
-    )
+    check_projection(design, terms, regressors)
     return regressors, all(own.of_w for own in found.values())
 
 

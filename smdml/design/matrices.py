@@ -24,7 +24,7 @@ def undefined(terms: Terms, values: Values) -> Iterator[tuple[str, np.ndarray]]:
                 yield factor.name, value < 0
         elif not np.isfinite(value).all():
             check_finite(factor.name, value)
-            yield factor.name, np.isnan(value).any(axis=0)
+            yield factor.name, np.isnan(value).sum(axis=0) > 0
 
 
 def check_finite(name: str, values: np.ndarray) -> None:

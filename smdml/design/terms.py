@@ -12,8 +12,8 @@ import numpy as np
 import patsy
 
 from smdml.design.factors import Factor, Variables
-from smdml.design.wording import count
-from smdml.exceptions import DataError, SpecificationError
+from smdml.design.wording import count, listing
+from smdml.exceptions import DataError, IdentificationError, SpecificationError
 
 MAX_COLUMNS = 2_500
 MAX_NUMBERS = 2**30  # In one matrix: 8 GiB.
@@ -117,6 +117,15 @@ class Terms:
         fitted = Terms(factors, self.products, self.implied_intercept, self.from_array, blocks)
         return fitted, [value for _, value, _ in fits]
 
+    def require_levels(self) -> None:
+        """Raise for a category of one level, which would quietly have no column."""
+        for factor in self.factors:
+            if factor.levels is not None and len(factor.levels) == 1:
+                raise IdentificationError(
+                    f"{factor.name!r} is constant: it is {listing(factor.levels)} in every row "
+                    "used. Leave it out."
+                )
+
     def evaluate(self, data: Variables, n: int) -> list[np.ndarray]:
         """Return the fitted factors' values."""
         return [factor.evaluate(data, n) for factor in self.factors]
@@ -158,8 +167,8 @@ class Terms:
         for factor, size in zip(factors, sizes, strict=True):
             if factor.levels is not None and size > max(100, n // 2):
                 raise DataError(
-                    f"{factor.name!r} has {count(size, 'level')} in {count(n)}, so it looks like an "
-                    "identifier or a number rather than a category. Leave it out or group it."
+                    f"{factor.name!r} has {count(size, 'level')} in {count(n)}, so it looks like "
+                    "an identifier or a number rather than a category. Leave it out or group it."
                 )
         if widths:
             widest = max(widths, key=widths.__getitem__)
