@@ -87,7 +87,8 @@ def _check_rank(design: Design, side: _Side, fixed: Collection[str]) -> None:
         names, values, _ = _columns(design, side, fixed, cases)
         centred = _centred(values)
         gram = centred @ centred.T
-        if not (found := _dependent(gram, gram.diagonal())):
+        sizes = gram.diagonal()
+        if not (found := _dependent(centred, sizes) if _suspect(gram, sizes) else None):
             return
     assert found is not None
     raise IdentificationError(_explain(design, names, values, *found))
@@ -149,27 +150,26 @@ def _centred(values: np.ndarray) -> np.ndarray:
     return values - np.where(constant, 0, values.mean(axis=1))[:, None]
 
 
-def _dependent(
-    gram: np.ndarray, sizes: np.ndarray, tolerance: float = _TOLERANCE
-) -> tuple[int, list[int]] | None:
-    """Return the first column that earlier ones explain, and those; None if there is none."""
-    scale = np.sqrt(np.where(sizes > 0, sizes, 1))
-    gram = gram / scale / scale[:, None]
+def _suspect(gram: np.ndarray, sizes: np.ndarray) -> bool:
+    """Return whether columns may be dependent. A Gram matrix is quick, but too coarse to decide."""
+    try:
+        return bool((np.linalg.cholesky(gram).diagonal() ** 2 <= _SUSPECT * sizes).any())
+    except np.linalg.LinAlgError:
+        return True
 
-    def independent(k: int) -> bool:
-        try:
-            return bool((np.linalg.cholesky(gram[:k, :k]).diagonal() ** 2 > tolerance).all())
-        except np.linalg.LinAlgError:
-            return False
 
-    good, bad = 0, len(gram)
-    if independent(bad):
+def _dependent(values: np.ndarray, sizes: np.ndarray) -> tuple[int, list[int]] | None:
+    """Return the first of p columns, (p, m), that earlier ones explain, and those; or None."""
+    triangle = np.zeros((len(values), len(values)))
+    if values.size:
+        scaled = values.T / np.sqrt(np.where(sizes > 0, sizes, 1))
+        triangle[: len(scaled)] = np.linalg.qr(scaled, mode="r")
+    explained = triangle.diagonal() ** 2 <= _TOLERANCE
+    if not explained.any():
         return None
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (middle, bad) if independent(middle) else (good, middle)
-    weights = np.linalg.solve(gram[:good, :good], gram[:good, good])
-    return good, np.flatnonzero(np.abs(weights) > 1e-5).tolist()
+    j = int(explained.argmax())
+    weights = np.linalg.solve(triangle[:j, :j], triangle[:j, j])
+    return j, np.flatnonzero(np.abs(weights) > 1e-5).tolist()
 
 
 def _explain(design: Design, names: list[str], values: np.ndarray, j: int, by: list[int]) -> str:
@@ -208,11 +208,10 @@ def _absorbed(columns: _Columns, w: np.ndarray, varying: set[str]) -> tuple[list
             continue
         others = np.delete(np.arange(len(names)), j)
         explained, sizes = centred[:, rows] @ span.T, gram.diagonal()[others]
-        # Subtracting Gram matrices is quick but loses digits, so it only raises a suspicion.
-        if _dependent((gram - explained @ explained.T)[np.ix_(others, others)], sizes, _SUSPECT):
+        if _suspect((gram - explained @ explained.T)[np.ix_(others, others)], sizes):
             left = centred[others]
             left[:, rows] -= explained[others] @ span
-            if found := _dependent(left @ left.T, sizes):
+            if found := _dependent(left, sizes):
                 partners = [k for k in others[found[1]] if not constant[k]]
                 return [names[k] for k in (others[found[0]], *partners)], names[j]
     return None

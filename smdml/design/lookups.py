@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,8 @@ from smdml.design.wording import count
 from smdml.exceptions import DataError
 
 
-class Clusters(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Clusters:
     """Each row's cluster, 0 ... count - 1, on ``design``: a new one if rows had no cluster."""
 
     design: Design

@@ -111,3 +111,8 @@ def test_choices_identify_only_differences(wide):
         check_collinearity(design)
         with pytest.raises(IdentificationError, match="income|twin"):
             check_against_w(design, design.regressors.names)
+
+
+def test_fewer_rows_than_coefficients(df):
+    with pytest.raises(IdentificationError, match="too few rows: 3 for 4 coefficients"):
+        check_collinearity(from_formula("y ~ x + z + pw", df[:3]))
