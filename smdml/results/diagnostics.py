@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 #: A row has little information where it has less than this share of the average.
 _LITTLE = 0.05
 _POOR_ROWS = 0.02
-_DRIVING_VARIANCE = 0.5
+#: The share of a variance that the top 1 … 5 rows or clusters must pass to drive it. Fewer than
+#: five are looked at only among under 500, where chance alone can give one of them half.
+_DRIVING_VARIANCE = (0.75, 0.7, 0.65, 0.6, 0.5)
 _NEAR_ROWS = 0.05
 _UNCENSORED_ROWS = 0.1
 
@@ -117,8 +119,8 @@ def doubts(results: Results) -> list[str]:
             "the average rests on extrapolation. Drop such rows with subset=, or use constant=."
         )
     influential = _influential(results)
-    driven = influential.iloc[:, 0]
-    if len(driven := driven[driven > _DRIVING_VARIANCE]):
+    driven, top = influential.iloc[:, 0], len(influential.iloc[0, 1])
+    if len(driven := driven[driven > _DRIVING_VARIANCE[top - 1]]):
         unit, worst = influential.columns[1], influential.iloc[:, 1][driven.idxmax()]
         notes.append(
             f"A few {unit} drive the standard error of {_shares(driven, 'its variance')}, above "
@@ -180,7 +182,7 @@ def _influential(results: Results) -> pd.DataFrame:
     else:
         first_rows = np.unique(sampling.clusters.numpy(), return_index=True)[1]
         unit, labels, units = "clusters of rows", results._rows[first_rows], len(first_rows)
-    count = min(int(np.clip(units // 100, 1, 5)), shares.shape[1])
+    count = min(int(np.clip(units // 100, 1, len(_DRIVING_VARIANCE))), shares.shape[1])
     top = shares.topk(count)
     columns = {
         f"variance share of the top {count}": top.values.sum(1).numpy(),
