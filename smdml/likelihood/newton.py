@@ -96,7 +96,7 @@ def newton(
 
     def evaluate(theta: Array) -> tuple[float, Array, Array]:
         value, gradient, hessian = (part.numpy() for part in objective(torch.from_numpy(theta)))
-        usable = np.isfinite(value + gradient.sum() + hessian.sum())
+        usable = np.isfinite(value) and np.isfinite(gradient).all() and np.isfinite(hessian).all()
         return float(value) if usable else -np.inf, gradient, hessian
 
     theta = np.clip(start, low, high)
@@ -111,7 +111,9 @@ def newton(
         step, concave, held = _bounded_ascent(theta, gradient, -hessian, constraints)
         decrement = gradient @ step
         rounding = 1e-13 * abs(value)
-        converged = decrement < _TOLERANCE * unit + 1e-6 * rounding
+        # θ moves by no less than its last digit, which may be a fair part of a standard error.
+        grain = min(np.abs(hessian.diagonal()) @ np.spacing(theta) ** 2, 1e-3 * unit)
+        converged = decrement < _TOLERANCE * unit + 1e-6 * rounding + grain
         if converged and decrement > 1e-2 * previous:
             # Near a true maximum Newton's method is far faster than this.
             diverging = _flattening(
@@ -124,7 +126,13 @@ def newton(
             reached = evaluate(trial)
             if reached[0] >= value + 1e-4 * max(gradient @ (trial - theta), 0) - rounding:
                 break
+            # So near the top, rounding in the value can hide a gain that the slope still shows.
+            near = halvings == 0 and max(decrement, value - reached[0]) < 0.05 * unit
+            if near and concave and abs(reached[1] @ step) < 0.1 * decrement:
+                break
         else:
+            break
+        if (trial == theta).all():
             break
         theta, (value, gradient, hessian) = trial, reached
         iteration, previous = iteration + 1, decrement
