@@ -60,12 +60,17 @@ class NegativeBinomialCount(PoissonCount):
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         count, (log_mean, log_alpha) = y[0], eta
         log_count = count.log().clamp_min(-1e4)
-        by_count, ratio_count = _log1p_of_product(log_count, log_alpha)
-        by_mean, ratio_mean = _log1p_of_product(log_mean, log_alpha)
-        # log Γ(y + 1/α) − log Γ(1/α) + y log α, by Stirling's formula and its error.
-        rising = ratio_count - count + (count - 0.5) * by_count
-        rising = rising + stirling_error(by_count - log_alpha) - stirling_error(-log_alpha)
-        return rising + count * (log_mean - by_mean) - ratio_mean - torch.lgamma(count + 1)
+        logs = torch.stack([log_count, log_mean])
+        logs_of_product = logs + log_alpha
+        log1p, over_alpha = _log1p_of_product(logs, log_alpha)
+        # log(μ/y) + log(1 + αy) − log(1 + αμ), which y multiplies, in the form that cancels less.
+        dispersed = logs_of_product[0] > 0
+        sides = torch.where(dispersed, log1p_exp(-logs_of_product), log1p - logs)
+        # The log-gammas, by Stirling's formula and its error.
+        errors = stirling_error(torch.stack([log1p[0] - log_alpha, -log_alpha]))
+        parts = count * sides + over_alpha + errors
+        constant = count * (log_count - 1) - torch.lgamma(count + 1)
+        return parts[0] - parts[1] - 0.5 * log1p[0] + constant
 
     def start(self, y: Tensor) -> Tensor:
         alpha = ((y.var() - y.mean()) / y.mean() ** 2).clamp(0.1, 2)

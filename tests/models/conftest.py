@@ -1,5 +1,6 @@
 """One small data set, and a specification of every model on it."""
 
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -126,3 +127,9 @@ def data():
 def trips():
     """Wide choice data, with the attributes x and z."""
     return draw(600).drop(columns=["x", "z"])
+
+
+@pytest.fixture
+def quiet():
+    """Let a test pass over the warnings that the others treat as errors."""
+    warnings.simplefilter("ignore", smdml.SmdmlWarning)

@@ -14,7 +14,7 @@ from statsmodels.tools.numdiff import approx_fprime
 import smdml
 
 pytestmark = pytest.mark.filterwarnings("error::smdml.SmdmlWarning")
-with_w = pytest.mark.filterwarnings("ignore::smdml.SmdmlWarning")
+with_w = pytest.mark.usefixtures("quiet")
 few = settings(max_examples=3, deadline=None, derandomize=True, database=None)
 
 
