@@ -18,7 +18,7 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 #: Stands for the logarithm of zero: a true −inf makes derivatives NaN.
 LOG_ZERO = -1e30
 
-_CHUNK_VALUES = 2**19
+_CHUNK_VALUES, _CHUNK_ROWS = 2**19, 2**15
 _CACHE_VALUES = 2**24
 _workers: ContextVar[int] = ContextVar("workers", default=0)
 
@@ -76,7 +76,7 @@ def own_threads() -> Iterator[None]:
 
 def map_chunks(work: Callable[[slice], T], rows: int, width: int) -> Iterator[T]:
     """Yield ``work(chunk)`` in order, for chunks of rows that take `width` values a row."""
-    size = max(_CHUNK_VALUES // max(width, 1), 128)
+    size = min(max(_CHUNK_VALUES // max(width, 1), 128), _CHUNK_ROWS)
     size = math.ceil(rows / math.ceil(rows / size)) if rows else 1
     chunks = [slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size)]
     workers = _workers.get()

@@ -33,33 +33,46 @@ class Balance:
 
     def __call__(self, alpha: Matrices, gradient: Matrices) -> Matrices:
         """Return the balanced α, given α and G, each (b, r, q)."""
+        step = self.step(lambda rows: gradient(rows) - self.hessians(rows) @ alpha(rows))
+        width = gradient(slice(0, 1)).numel()
+        return cached_rows(lambda rows: alpha(rows) + step(rows), len(self.weights), width + 32)
 
-        def imbalance(rows: slice) -> tuple[Tensor]:
-            residual = gradient(rows) - self.hessians(rows) @ alpha(rows)
-            residual = residual * self.weights[rows, None, None]
-            along = self.features[rows].T.double() @ residual[:, : self.varying].flatten(1)
+    def step(self, residual: Matrices, penalty: float | None = None) -> Matrices:
+        """Return the Bφ + Vc that takes up `residual` (b, r, q): a penalised Newton step."""
+
+        def moments(rows: slice) -> tuple[Tensor]:
+            weighted = residual(rows) * self.weights[rows, None, None]
+            along = self.features[rows].T.double() @ weighted[:, : self.varying].flatten(1)
             along = along.view(len(along), self.varying, -1).transpose(0, 1).flatten(0, 1)
-            return (torch.cat([along, _total(self.directions(rows), residual)]),)
+            return (torch.cat([along, _total(self.directions(rows), weighted)]),)
 
         n, count = self.features.shape
-        width = gradient(slice(0, 1)).numel() + count // 2
-        solution = self._solve(sum_chunks(imbalance, n, width)[0])
+        (total,) = sum_chunks(moments, n, residual(slice(0, 1)).numel() + count // 2)
+        root = self._root if penalty is None else self._factor(penalty)
+        solution = root @ (root.T @ total)
         slopes = solution[: self.varying * count].view(self.varying, count, -1).transpose(0, 1)
         slopes, steps = slopes.flatten(1), solution[self.varying * count :]
 
-        def balanced(rows: slice) -> Tensor:
-            result = alpha(rows) + self.directions(rows) @ steps
+        def step(rows: slice) -> Tensor:
+            result = self.directions(rows) @ steps
             shift = self.features[rows].double() @ slopes
             result[:, : self.varying] += shift.view(len(result), self.varying, -1)
             return result
 
-        return cached_rows(balanced, n, width)
-
-    def _solve(self, right: Tensor) -> Tensor:
-        return self._root @ (self._root.T @ right)
+        return step
 
     @cached_property
     def _root(self) -> Tensor:
+        return self._factor(self.penalty)
+
+    def _factor(self, penalty: float) -> Tensor:
+        system, slopes = self._system.clone(), self.varying * self.features.shape[1]
+        # The second term outweighs the rounding of float32 products.
+        system.diagonal()[:slopes] += penalty + 1e-6 * self.weights.sum()
+        return inverse_root(system)
+
+    @cached_property
+    def _system(self) -> Tensor:
         n, count = self.features.shape
         v = self.varying
         first, second = torch.triu_indices(v, v, device=self.features.device)
@@ -81,12 +94,8 @@ class Balance:
         blocks = grams.new_empty(v, v, count, count)
         blocks[first, second] = blocks[second, first] = grams
         main = blocks.transpose(1, 2).reshape(v * count, v * count)
-        # The second term outweighs the rounding of float32 products.
-        main.diagonal().add_(self.penalty + 1e-6 * self.weights.sum())
         cross = cross.view(count, v, len(corner)).transpose(0, 1).flatten(0, 1)
-        return inverse_root(
-            torch.cat([torch.cat([main, cross], 1), torch.cat([cross.T, corner], 1)])
-        )
+        return torch.cat([torch.cat([main, cross], 1), torch.cat([cross.T, corner], 1)])
 
 
 def _total(left: Tensor, right: Tensor) -> Tensor:

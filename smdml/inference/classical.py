@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from smdml.inference.estimate import Estimate
-from smdml.inference.fit import Fit, Target, dual_basis, target_gradient
+from smdml.inference.fit import Fit, dual_basis
 from smdml.inference.sampling import Sampling
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Optimum
+from smdml.likelihood.quantity import Target, target_gradient
 from smdml.numerics import inverse_root, own_threads, sum_chunks
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,15 +12,18 @@ import torch
 from torch import Tensor
 
 from smdml.inference.coordinates import Coordinates
+from smdml.inference.correction import corrected
 from smdml.inference.crossfitting import CrossFitting
 from smdml.inference.estimate import Estimate
-from smdml.inference.fit import Fit, Target, dual_basis
+from smdml.inference.fit import Fit, dual_basis
+from smdml.inference.jumps import find_jumps
 from smdml.inference.partition import Partition
 from smdml.inference.sampling import Sampling
 from smdml.inference.split import Split
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Optimum
+from smdml.likelihood.quantity import Target
 from smdml.network.scaling import Scaling
 from smdml.numerics import own_threads
 
@@ -53,8 +56,9 @@ class DebiasedFit(Fit):
 
         settings = settings.settled(sampling, constraints)
         assert settings.n_folds is not None and settings.n_rep is not None
-        scaling = Scaling.of(w)
-        x, coordinates = scaling(w), Coordinates.around(optimum, constraints, sampling.weights)
+        coordinates = Coordinates.around(optimum, constraints, sampling.weights)
+        scaling = Scaling.of(w, find_jumps(w, likelihood, coordinates))
+        x = scaling(w)
         rngs = np.random.default_rng(settings.seed).spawn(settings.n_rep)
         partitions = [Partition.deal(sampling, settings.n_folds, rng) for rng in rngs]
         splits = tuple(
@@ -120,16 +124,16 @@ def _average(
     basis, dual = dual_basis(basis, sampling)
     plugins, estimates, total = [], [], torch.zeros((), dtype=basis.dtype)
     for split in splits:
-        value, correction = map(split.partition.collect, split.corrected(f, dual, of_w))
-        value = (dual[:, None] * value).flatten(0, 1)
+        value, correction, remainder = map(split.partition.collect, corrected(split, f, dual, of_w))
         plugins.append(sampling.mean(value))
-        estimates.append(plugins[-1] + sampling.mean(correction))
+        estimates.append(plugins[-1] + sampling.mean(correction + remainder))
         total = total + value + correction
     estimate, count = _mean(estimates), len(splits)
     fitted = estimate.view(len(basis), -1).T @ basis
     influence = total / count - (dual[:, None] * fitted).flatten(0, 1)
     # What other splits would have given is one more source of noise.
     spread = (torch.stack(estimates, 1) - estimate[:, None]) / math.sqrt(max(count**2 - count, 1))
+    influence = influence - sampling.mean(influence)[:, None]
     root = torch.cat([sampling.root(influence), spread], 1)
     return Estimate(estimate, _mean(plugins), root), influence
 

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from smdml.network.folds import Folds
 from smdml.network.stack import Stack
-from smdml.network.training import X
 from smdml.numerics import join_chunks
 
 #: So many features come first that vary most with Λ, the constant among them.
@@ -34,8 +33,8 @@ def balancing_features(x: Tensor, folds: Folds, theta: Stack, inverse: Stack, mo
     """
     n = x.shape[1]
     sample = slice(None, None, 1 + n // _SAMPLE_ROWS)
-    known = [size for size in (theta.importance(), inverse.importance()) if size is not None]
-    importance = torch.stack(known).amax(0) + 0.05
+    sizes = torch.stack([stack.sensitivity(x[:, :: 1 + n // 300]) for stack in (theta, inverse)])
+    importance = (sizes / (sizes.amax(1, keepdim=True) + 0.2)).amax(0) + 0.05
     share = min(most / 200, 1)
     linear = importance.argsort(descending=True, stable=True)[: max(int(50 * share), most - 150)]
 
@@ -44,9 +43,9 @@ def balancing_features(x: Tensor, folds: Folds, theta: Stack, inverse: Stack, mo
 
     blocks = [
         _components(lambda rows: folds.unseen(x, rows)(inverse), sample, LEADING - 1),
-        _components(units, sample, math.ceil(X.get("hid", 40) * share)),
+        _components(units, sample, math.ceil(40 * share)),
         _standardised(lambda rows: x[:, rows][linear], sample),
-        _standardised(_cosines(x, importance, sample, math.ceil(X.get("F", 100) * share)), sample),
+        _standardised(_cosines(x, importance, sample, math.ceil(100 * share)), sample),
     ]
 
     def features(rows: slice) -> Tensor:

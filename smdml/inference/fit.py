@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -14,11 +13,8 @@ from smdml.inference.sampling import Sampling
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Optimum
-from smdml.numerics import inverse_root, row_jacobian
-
-#: f(theta, rows) → (q, b): a quantity at θ (p, b), on b of the fitted rows (a slice, or their
-#: numbers). Column i may depend on θ[:, i] alone. It runs in float64, and on several threads.
-Target = Callable[[Tensor, slice | Tensor], Tensor]
+from smdml.likelihood.quantity import Target
+from smdml.numerics import inverse_root
 
 
 @dataclass(frozen=True)
@@ -59,21 +55,6 @@ class Fit(ABC):
         The projection E[bb′]⁻¹ E[b f′] has k·q numbers, all of f for each row of the basis in
         turn; indicators give group means. `of_w` says that the basis is a function of W.
         """
-
-
-def target_gradient(f: Target, theta: Tensor, rows: slice | Tensor) -> tuple[Tensor, Tensor]:
-    """Return f (q, b) and each row's ∂f/∂θ (q, p, b), in as few backward passes as can be."""
-    with torch.enable_grad():
-        theta = theta.detach().requires_grad_()
-        value = f(theta, rows)
-        if not value.requires_grad:
-            return value, value.new_zeros(len(value), *theta.shape)
-        if len(value) <= 2 * len(theta):
-            return value.detach(), row_jacobian(value, theta)
-        # The pullback is linear in its seed, so differentiating it again gives the transpose.
-        seed = torch.zeros_like(value, requires_grad=True)
-        (pulled,) = torch.autograd.grad(value, theta, seed, create_graph=True)
-        return value.detach(), row_jacobian(pulled, seed).transpose(0, 1)
 
 
 def dual_basis(basis: Tensor | None, sampling: Sampling) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from smdml.network.stack import Stack
 from smdml.network.training import Trainer
 from smdml.numerics import join_chunks, take_rows
 
-_STEP = 0.5
+_STEP = 0.35
 #: A row's information is sketched to this rank, and the rank times L's entries is capped.
 _RANK, _BUDGET = 6, 1500
 _LOG_SCALE_LIMIT = 4.0
@@ -42,7 +42,7 @@ class InverseNetworks:
         coordinates: Coordinates,
         information: Callable[[slice], Tensor],
     ) -> InverseNetworks:
-        """Learn from each row's `information` in the indices, (b, m, m)."""
+        """Learn from each row's `information` in the indices, (m, m, b)."""
         factors = _factors(likelihood, coordinates, information, trainer.generator)
         varying = coordinates.varying
         entries = _entries(varying, coordinates.size, _BUDGET // len(factors)).to(factors.device)
@@ -58,6 +58,11 @@ class InverseNetworks:
             return 0.5 * (scaled.sum(0) + left[varying:].sum(0))
 
         return cls(trainer.train(loss, varying + len(column), Network()), entries)
+
+    def variation(self, trainer: Trainer) -> float:
+        """Return how far L moves with W: the root of its entries' summed variances."""
+        outputs = trainer.folds.unseen(trainer.x, trainer.checked_rows)(self.stack)
+        return _STEP * float(outputs.var(1).sum().sqrt())
 
     def root(self, outputs: Tensor, coordinates: Coordinates) -> Tensor:
         """Return L (b, r, r) from the networks' `outputs` (o, b)."""
@@ -91,12 +96,12 @@ def _factors(
     generator: torch.Generator,
 ) -> Tensor:
     """Return R (rank, r, n) in float32, with R′R each row's whitened information, or a sketch."""
-    indices = information(slice(0, 1)).shape[-1]
+    indices = len(information(slice(0, 1)))
     shape = (len(likelihood), indices if indices > _RANK else 0, _RANK)
     coins = torch.randint(2, shape, generator=generator, device=generator.device, dtype=torch.int8)
 
     def factors(rows: slice) -> Tensor:
-        h = information(rows)
+        h = information(rows).permute(2, 0, 1)
         diagonal = h.diagonal(0, 1, 2)
         jitter = 1e-9 * diagonal + 1e-13 * diagonal.abs().mean(0) + 1e-200
         lower = torch.linalg.cholesky_ex(h + torch.diag_embed(jitter))[0].nan_to_num(0, 0, 0)

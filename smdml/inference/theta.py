@@ -16,7 +16,7 @@ from smdml.network.training import Trainer
 from smdml.numerics import join_chunks
 
 #: A network's output of one moves θ by this many units of u.
-_STEP = 0.5
+_STEP = 0.35
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ class ThetaNetworks:
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             if varying < len(outputs):
-                outputs = _with_constants(outputs[:varying], outputs[varying:].mean(1))
+                free, held = outputs.split_with_sizes([varying, len(outputs) - varying])
+                outputs = torch.cat([free, held.mean(1, keepdim=True).expand_as(held)])
             return -single[rows].loglikeobs(coordinates.theta(_STEP * outputs))
 
         stack = trainer.train(loss, coordinates.size, settings)
@@ -44,21 +45,21 @@ class ThetaNetworks:
         return cls(coordinates, stack, outputs[varying:].mean(1))
 
     def out_of_fold(self, x: Tensor, folds: Folds) -> Tensor:
-        """Return θ (p, n) at the fitted inputs, from the networks that did not see each row."""
-        return join_chunks(lambda r: self._theta(folds.unseen(x, r)(self.stack)), x.shape[1], 32)
+        """Return u (r, n) at the fitted inputs, from the networks that did not see each row."""
+        return join_chunks(lambda r: self._u(folds.unseen(x, r)(self.stack)), x.shape[1], 32)
+
+    def each(self, x: Tensor) -> Tensor:
+        """Return every network's u, shape (K, r, b)."""
+        return self._u(self.stack(x.expand(len(self.stack), -1, -1)))
 
     def predict(self, x: Tensor) -> Tensor:
         """Return θ (p, n) at new inputs, from all the networks."""
+        u = join_chunks(
+            lambda rows: self.each(x[:, rows]).mean(0), x.shape[1], 16 * len(self.stack)
+        )
+        return self.coordinates.theta(u)
 
-        def theta(rows: slice) -> Tensor:
-            return self._theta(self.stack(x[:, rows].expand(len(self.stack), -1, -1)).mean(0))
-
-        return join_chunks(theta, x.shape[1], 32 * len(self.stack))
-
-    def _theta(self, outputs: Tensor) -> Tensor:
-        outputs = _with_constants(outputs[: self.coordinates.varying], self.constants)
-        return self.coordinates.theta(_STEP * outputs.double())
-
-
-def _with_constants(varying: Tensor, constants: Tensor) -> Tensor:
-    return torch.cat([varying, constants[:, None].expand(-1, varying.shape[1])])
+    def _u(self, outputs: Tensor) -> Tensor:
+        u = outputs.double()
+        u[..., self.coordinates.varying :, :] = self.constants[:, None]
+        return _STEP * u

@@ -33,6 +33,10 @@ class Folds:
         ahead = ((self.codes - k) % self.count for k in range(self.count))
         return [(distance >= self.held).nonzero()[:, 0] for distance in ahead]
 
+    def by_fold(self, outputs: Tensor) -> Tensor:
+        """Turn each network's `outputs` (K, ...) into those that each fold is predicted by."""
+        return torch.stack([outputs.roll(lag, 0) for lag in range(self.held)]).mean(0)
+
     def unseen(self, x: Tensor, rows: slice) -> Callable[[Stack], Tensor]:
         """Lay out the `rows` of `x` (d, n) for any networks to predict out of fold, (o, b)."""
         codes = self.codes[rows]

@@ -27,7 +27,7 @@ class Network:
     """
 
     hidden: tuple[int, ...] = (32, 32)
-    learning_rate: float = 0.03
+    learning_rate: float = 0.02
     weight_decay: float = 0.05
     module: Callable[[int, int], torch.nn.Module] | None = None
 

@@ -37,12 +37,15 @@ class Stack(ABC):
         """Return the richest functions (K, ·, b) of the inputs that the networks have learnt."""
         return self(x)
 
-    def importance(self) -> Tensor | None:
-        """Return the size (d,) of each input's weights, as a share of the largest."""
-        if self.entry is None:
-            return None
-        sizes = self.entry.square().sum(1).sqrt().mean(0)
-        return sizes / sizes.max().clamp_min(1e-12)
+    def sensitivity(self, x: Tensor) -> Tensor:
+        """Return how far the outputs move, (d,), as each input of `x` (d, b) moves by one."""
+        with torch.enable_grad():
+            inputs = x.expand(len(self), -1, -1).clone().requires_grad_()
+            outputs = self(inputs)
+            # Random signs make one backward pass serve for all outputs.
+            coins = torch.randint(2, outputs.shape, generator=torch.Generator().manual_seed(0))
+            (gradient,) = torch.autograd.grad(outputs, inputs, (2 * coins - 1).to(outputs))
+        return gradient.square().mean((0, 2)).sqrt()
 
 
 @dataclass(frozen=True)
@@ -124,6 +127,7 @@ def untrained(
     weights = []
     for before, width in pairwise((inputs, *settings.hidden)):
         weights += [uniform(width, before, before), uniform(width, 1, before)]
-    weights[0] = torch.cat([weights[0], zeros(outputs, inputs)], 1)
+    # Halved, so that inputs which do not matter are soon dropped.
+    weights[0] = torch.cat([weights[0] / 2, zeros(outputs, inputs)], 1)
     weights[1] = torch.cat([weights[1], zeros(outputs, 1)], 1)
     return Layers((*weights, zeros(outputs, settings.hidden[-1])))

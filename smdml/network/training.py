@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -16,13 +17,22 @@ from smdml.numerics import take_rows
 
 #: loss(outputs (o, b), rows (b,)) → (b,), unweighted, with curvature near one in each output.
 Loss = Callable[[Tensor, Tensor], Tensor]
-X = {}
+
+_LEAST_BATCH, _LARGEST_BATCH = 192, 2048
 _HELD_OUT_ROWS = 50_000
+#: Training stops after so many checks without this gain in the total log-likelihood.
+_PATIENCE, _GAIN, _MOST_CHECKS = 12, 0.3, 400
+#: The group lasso's strength, times √n.
+_LASSO = 25.0
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """What training needs beside a loss: inputs `x` (d, n), and `weights` (n,) of mean one."""
+    """What training needs beside a loss.
+
+    `x` (d, n) holds the inputs, `weights` (n,) have mean one, and `size` is the effective number
+    of observations. `tick` is called at each check of the held-out loss.
+    """
 
     x: Tensor
     weights: Tensor
@@ -37,41 +47,38 @@ class Trainer:
         return slice(None, None, 1 + len(self.weights) // _HELD_OUT_ROWS)
 
     def train(self, loss: Loss, outputs: int, settings: Network) -> Stack:
-        """Return the averaged networks from the time when their pooled held-out loss was least."""
+        """Return the networks from the time when their pooled held-out loss was least.
+
+        What is checked and returned is a moving average of the weights over about one pass through
+        the rows, which takes out the noise of large steps.
+        """
         n = len(self.weights)
-        batch = min(max(X.get("batch", 192), n // 40), 2048)
-        horizon = max(X.get("hor", 20), n // batch)
+        batch = min(max(n // 40, _LEAST_BATCH), _LARGEST_BATCH)
+        horizon = max(n // batch, 20)
         start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
-        adam = _Adam(start, settings)
+        adam, batches = _Adam(start, settings), self._batches(batch)
         average = adam.flat.clone()
-        averaged = _viewing(start, average)
-        held_out = self._held_out_loss(loss)
-        best, best_loss, best_check = average.clone(), held_out(averaged), 0
-        milestone = best_loss
-        shrinkage = settings.learning_rate * X.get("lasso", 25) / math.sqrt(self.size)
-        pressure = torch.tensor(shrinkage)
-        batches = self._batches(batch)
-        for check in range(1, 400):
-            for _ in range(horizon // 2):
-                rows = next(batches)
+        averaged, held_out = _viewing(start, average), self._held_out_loss(loss)
+        best, least = average.clone(), held_out(averaged)
+        milestone, last_gain = least, 0
+        base = settings.learning_rate * _LASSO / math.sqrt(self.size)
+        shrinkage = average.new_tensor(base)
+        for check in range(1, _MOST_CHECKS):
+            for rows in islice(batches, horizon // 2):
                 with torch.enable_grad():
-                    value = self._losses(adam.stack, loss, rows) @ self.weights[rows.ravel()]
-                    adam.step(value / batch)
-                if (entry := adam.stack.entry) is not None:
-                    entry = entry.detach()
-                    entry.mul_((1 - pressure / _norms(entry).clamp_min(1e-12)).clamp_min_(0))
+                    losses = self._losses(adam.stack, loss, rows)
+                    adam.step(losses @ take_rows(self.weights, rows.ravel()) / batch)
+                _shrink_inputs(adam.stack, shrinkage)
                 average.lerp_(adam.flat, 1 / horizon)
             self.tick()
-            if check >= 4 and averaged.entry is not None:
-                norms = _norms(averaged.entry).clamp_min(1e-12)
-                pressure = shrinkage * ((0.5 * norms.amax(2, True) / norms) ** 1.5).clamp_max(8)
-            if (current := held_out(averaged)) < best_loss:
-                if current < milestone - X.get("gain", 0.3) / self.size:
-                    milestone, best_check = current, check
-                best, best_loss = average.clone(), current
-            if check - best_check >= X.get("patience", 12):
+            if check >= 4:
+                shrinkage = base * _adaptive_factor(averaged)
+            if (current := held_out(averaged)) < least:
+                best, least = average.clone(), current
+            if current < milestone - _GAIN / self.size:
+                milestone, last_gain = current, check
+            if check - last_gain >= _PATIENCE:
                 break
-        X.setdefault("log", []).append((check, best_check))
         return _viewing(start, best)
 
     def _losses(self, stack: Stack, loss: Loss, rows: Tensor) -> Tensor:
@@ -101,7 +108,10 @@ class Trainer:
 
 
 class _Adam:
-    """AdamW on one flat vector, so that a step is a handful of operations."""
+    """AdamW on one flat vector, so that a step is a handful of operations.
+
+    torch's own takes a second to import, which is longer than a small fit.
+    """
 
     def __init__(self, start: Stack, settings: Network) -> None:
         self.flat = torch.cat([weight.ravel() for weight in start.weights])
@@ -130,5 +140,20 @@ def _viewing(stack: Stack, flat: Tensor) -> Stack:
     return replace(stack, weights=tuple(views))
 
 
+def _shrink_inputs(stack: Stack, amount: Tensor) -> None:
+    """Take a group-lasso step: move each input's weights, as one, toward zero."""
+    if stack.entry is not None:
+        entry = stack.entry.detach()
+        entry.mul_((1 - amount / _norms(entry)).clamp_min_(0))
+
+
+def _adaptive_factor(stack: Stack) -> Tensor:
+    """Press harder on inputs that have stayed small, and ease off those that matter."""
+    if stack.entry is None:
+        return torch.ones(())
+    norms = _norms(stack.entry)
+    return ((0.5 * norms.amax(2, True) / norms) ** 1.5).clamp_max(8)
+
+
 def _norms(entry: Tensor) -> Tensor:
-    return entry.square().sum(1, keepdim=True).sqrt()
+    return entry.square().sum(1, keepdim=True).add_(1e-24).sqrt_()

@@ -14,7 +14,8 @@ from torch import Tensor
 from smdml.design import attributes, lookup, projection
 from smdml.exceptions import DataError
 from smdml.inference.estimate import Estimate
-from smdml.inference.fit import Target, dual_basis
+from smdml.inference.fit import dual_basis
+from smdml.likelihood.quantity import Target
 from smdml.results.cautions import warn
 from smdml.results.estimates import pick
 from smdml.results.target import TargetResults

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from smdml.exceptions import DataError, SpecificationError
 from smdml.families.named import NamedColumns
-from smdml.inference.fit import Target, target_gradient
+from smdml.likelihood.quantity import Target, target_gradient
 
 _PROBE_ROWS = 61
 

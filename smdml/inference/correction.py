@@ -1,0 +1,84 @@
+"""The correction of any target: ψ = f(θ̂) + α′g, with α(W) = Λ(W)⁻¹ E[∂f/∂θ | W]."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from smdml.inference.balance import Matrices
+from smdml.inference.split import Split
+from smdml.likelihood.quantity import Target, target_gradient
+from smdml.numerics import cached_rows, join_chunks, sum_chunks
+
+_REGRESSION_PENALTY = 10.0
+
+
+def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> Tensor:
+    """Return three terms (3, k·q, n) for `dual` (k, n) times f: itself, α′g and the remainder.
+
+    `of_w` says that `dual` is a function of W.
+    """
+    n, source, coordinates = len(split.likelihood), split.partition.source, split.coordinates
+    dual = split.partition.take(dual).T
+    width = len(f(split.theta[:, :1], source(slice(0, 1)))) * coordinates.size
+
+    def whitened(rows: slice) -> Tensor:
+        gradient = target_gradient(f, split.theta[:, rows], source(rows))[1]
+        return (coordinates.axes.T @ gradient).permute(2, 1, 0)
+
+    def times_dual(matrices: Matrices) -> Matrices:
+        return lambda rows: (matrices(rows)[:, :, None] * dual[rows, None, :, None]).flatten(2)
+
+    own = cached_rows(whitened, n, width)
+    if of_w:
+        given_w = times_dual(_given_w(split, own) if _reads_rows(split, f) else own)
+    else:
+        given_w = _given_w(split, times_dual(own))
+
+    def first_alpha(rows: slice) -> Tensor:
+        root = split.root(rows)[:, :, : coordinates.varying]
+        return root @ (root.mT @ given_w(rows))
+
+    width *= dual.shape[1]
+    alpha = cached_rows(first_alpha, n, width)
+    for balance in split.balances:
+        alpha = balance(alpha, times_dual(own))
+    remainder, scores = split.remainder, split.scores
+
+    def terms(rows: slice) -> Tensor:
+        def value(theta: Tensor) -> Tensor:
+            return (dual[rows].T[:, None] * f(theta, source(rows))).flatten(0, 1)
+
+        both = torch.stack([scores[rows], remainder.scores[rows]], 1)
+        first, second = (both @ alpha(rows)).permute(1, 2, 0)
+        return torch.stack([value(split.theta[:, rows]), first, second + remainder(value, rows)])
+
+    return join_chunks(terms, n, width)
+
+
+def _reads_rows(split: Split, f: Target) -> bool:
+    """Say whether f's gradient depends on the row's regressors, and not only on its θ."""
+    n = len(split.likelihood)
+    rows = torch.arange(0, n, 1 + n // 2000, device=split.x.device)
+    own, other = (
+        target_gradient(f, split.theta[:, rows], split.partition.source(these))[1]
+        for these in (rows, rows.roll(len(rows) // 2 | 1))
+    )
+    scale = own.abs().amax(2, keepdim=True)
+    return bool(((own - other).abs() > 1e-4 * scale).any())
+
+
+def _given_w(split: Split, matrices: Matrices) -> Matrices:
+    """Return the mean of `matrices` given W, by ridge regression on the features."""
+    features, weights = split.features, split.partition.weights
+    shape = matrices(slice(0, 1)).shape[1:]
+
+    def moments(rows: slice) -> tuple[Tensor, ...]:
+        phi = features[rows].double()
+        weighted = phi.T * weights[rows]
+        return weighted @ phi, weighted @ matrices(rows).flatten(1)
+
+    gram, cross = sum_chunks(moments, len(weights), shape.numel() + features.shape[1])
+    gram.diagonal().add_(_REGRESSION_PENALTY)
+    slopes = torch.linalg.solve(gram, cross)
+    return lambda rows: (features[rows].double() @ slopes).view(-1, *shape)

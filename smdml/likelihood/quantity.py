@@ -1,0 +1,29 @@
+"""A quantity that depends on θ and on the row, and its gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from smdml.numerics import row_jacobian
+
+#: f(theta, rows) → (q, b): a quantity at θ (p, b), on b of the fitted rows (a slice, or their
+#: numbers). Column i may depend on θ[:, i] alone. It runs in float64, and on several threads.
+Target = Callable[[Tensor, slice | Tensor], Tensor]
+
+
+def target_gradient(f: Target, theta: Tensor, rows: slice | Tensor) -> tuple[Tensor, Tensor]:
+    """Return f (q, b) and each row's ∂f/∂θ (q, p, b), in as few backward passes as can be."""
+    with torch.enable_grad():
+        theta = theta.detach().requires_grad_()
+        value = f(theta, rows)
+        if not value.requires_grad:
+            return value, value.new_zeros(len(value), *theta.shape)
+        if len(value) <= 2 * len(theta):
+            return value.detach(), row_jacobian(value, theta)
+        # The pullback is linear in its seed, so differentiating it again gives the transpose.
+        seed = torch.zeros_like(value, requires_grad=True)
+        (pulled,) = torch.autograd.grad(value, theta, seed, create_graph=True)
+        return value.detach(), row_jacobian(pulled, seed).transpose(0, 1)
