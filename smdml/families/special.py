@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,12 @@ from smdml.numerics import LOG_SQRT_2PI, log_ndtr
 
 #: Stands for an open end, in standard units: a true infinity makes derivatives NaN.
 FAR = 1e6
+
+# Stirling's series in 1/z, then those of its first and second derivatives in log z.
+_STIRLING = [
+    [(-1 - 2 * k) ** order / divisor for k, divisor in enumerate((12, -360, 1260, -1680))]
+    for order in range(3)
+]
 
 
 def log1p_exp(x: Tensor) -> Tensor:
@@ -33,14 +39,37 @@ def stirling_error(log_z: Tensor) -> Tensor:
     Written with this, the large terms of a difference of log-gammas cancel on paper, not in
     floating point.
     """
-    large = log_z > 3
-    u = torch.exp(-torch.where(large, log_z, 3))
+    at = log_z.detach()
+    large = at > 3
+    u = torch.exp(-at.clamp_min(3))
     v = u * u
-    series = u * (1 / 12 - v * (1 / 360 - v * (1 / 1260 - v / 1680)))
-    log_z = torch.where(large, 3, log_z)
-    z = log_z.exp()
-    direct = torch.lgamma(z + 1) - (z + 0.5) * log_z + z - LOG_SQRT_2PI
-    return torch.where(large, series, direct)
+    at = at.clamp_max(3)
+    z = at.exp()
+    direct = torch.lgamma(z + 1) - (z + 0.5) * at + z - LOG_SQRT_2PI
+    value = torch.where(large, u * _polynomial(_STIRLING[0], v), direct)
+    if not log_z.requires_grad:
+        return value
+    first = z * (torch.digamma(z + 1) - at)
+    second = first + z * (z * torch.polygamma(1, z + 1) - 1)
+    first = torch.where(large, u * _polynomial(_STIRLING[1], v), first - 0.5)
+    second = torch.where(large, u * _polynomial(_STIRLING[2], v), second)
+    return _attach(log_z, value, first, second)
+
+
+def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    total = x * coefficients[-1]
+    for coefficient in reversed(coefficients[1:-1]):
+        total.add_(coefficient).mul_(x)
+    return total.add_(coefficients[0])
+
+
+def _attach(x: Tensor, value: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """Return `value` with these two derivatives in `x`, and no third.
+
+    Autograd through a series and its branches takes several times as long.
+    """
+    step = x - x.detach()
+    return torch.addcmul(value, step, torch.addcmul(first, step, second, value=0.5))
 
 
 def through_scipy(function: Callable[..., Any], *arguments: Tensor) -> Tensor:

@@ -109,10 +109,10 @@ def newton(
     iteration, previous, diverging = 0, np.inf, np.zeros(len(theta), bool)
     while True:
         step, concave, held = _bounded_ascent(theta, gradient, -hessian, constraints)
-        decrement = gradient @ step
+        decrement = float(gradient @ step)
         rounding = 1e-13 * abs(value)
         # θ moves by no less than its last digit, which may be a fair part of a standard error.
-        grain = min(np.abs(hessian.diagonal()) @ np.spacing(theta) ** 2, 1e-3 * unit)
+        grain = min(float(np.abs(hessian.diagonal()) @ np.spacing(theta) ** 2), 1e-3 * unit)
         converged = decrement < _TOLERANCE * unit + 1e-6 * rounding + grain
         if converged and decrement > 1e-2 * previous:
             # Near a true maximum Newton's method is far faster than this.

@@ -93,7 +93,7 @@ class Model(Specification):
 
         `rows` holds what else new rows need, such as ``exposure=``.
         """
-        if (which := which or self.default_effect) not in self.outcomes:
+        if (which := which or self.default_effect or "mean") not in self.outcomes:
             raise SpecificationError(f"which={which!r} is none of {list(self.outcomes)}.")
         theta, new = torch.from_numpy(self._vector(params, "params")), None
         if exog is not None:

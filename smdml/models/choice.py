@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from smdml import design as designs
 from smdml.design import Design
@@ -41,7 +41,7 @@ class ConditionalLogit(Model):
 
     title = "Conditional Logit"
     family = LogitChoice()
-    exponentiated: Any = "Odds ratios"
+    exponentiated: ClassVar[str | None] = "Odds ratios"
     results_class = CategoricalResults
     _from_arrays = staticmethod(designs.from_packed)
     _from_formula = staticmethod(designs.from_choice_formula)

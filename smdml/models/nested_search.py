@@ -46,6 +46,7 @@ def simultaneous(
     if constraints.fixed[lambdas].all():
         return maximize(likelihood, constraints, logit, maxiter)
     sample = likelihood
+    floor = float(likelihood.loglikeobs(torch.from_numpy(logit)) @ likelihood.weights)
     if len(likelihood) > 2 * _SEARCH_ROWS:
         rows = np.random.default_rng(0).choice(len(likelihood), _SEARCH_ROWS, replace=False)
         sample = likelihood[torch.from_numpy(np.sort(rows))]
@@ -62,7 +63,11 @@ def simultaneous(
         else _climb(likelihood, constraints, peak, maxiter)
         for peak in [*peaks.values(), *_unfinished(found, unit)]
     ]
-    return _best(tops, unit)
+    best = _best(tops, unit)
+    # A sample may mislead, but the climb from the logit itself never ends below it.
+    if sample is likelihood or (best.converged and best.llf >= floor):
+        return best
+    return _best([best, maximize(likelihood, constraints, logit, maxiter)], unit)
 
 
 def _climb(
@@ -125,7 +130,9 @@ class SequentialFit(ClassicalFit):
     @property
     def influence(self) -> Tensor:
         stacked = _levels(self.likelihood, _PRIORITIES[-1])
-        return ClassicalFit(**vars(self) | {"likelihood": stacked}).influence
+        return ClassicalFit.at(
+            self.optimum, stacked, self.constraints, self.sampling, False
+        ).influence
 
 
 def _levels(likelihood: Likelihood, lower: float, upper: float = 1.0) -> Likelihood:

@@ -66,13 +66,13 @@ def binding_bounds(optimum: Optimum, names: Sequence[str]) -> list[SmdmlWarning]
             f"The bound on {names[k]} binds at {optimum.theta[k]:g}: it has no standard error, "
             "and the others' take it as fixed there."
         )
-        for k in np.flatnonzero(optimum.at_bound)
+        for k in np.flatnonzero(optimum.at_bound).tolist()
     ]
 
 
 def listed(names: Sequence[str], which: Mask) -> str:
     """Return the marked names, or the first few of many."""
-    chosen = [names[k] for k in np.flatnonzero(which)]
+    chosen = [names[k] for k in np.flatnonzero(which).tolist()]
     return ", ".join(chosen[:8]) + (f" and {len(chosen) - 8} more" if len(chosen) > 8 else "")
 
 
@@ -86,7 +86,7 @@ def _curvatures(optimum: Optimum, free: Mask) -> tuple[Array, Array, Array]:
     size = np.abs(information.diagonal())
     scale = np.where(size > 0, size, 1.0) ** -0.5
     scaled = information * scale * scale[:, None]
-    return np.linalg.eigvalsh(scaled), scaled, scale
+    return np.linalg.eigvalsh(scaled).astype(float), scaled, scale
 
 
 def _without_information(

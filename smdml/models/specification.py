@@ -153,7 +153,7 @@ class Specification(LikelihoodModel):
     def without_data(self: Self) -> Self:
         """Return a copy that holds no row, but can still put new data on the fitted terms."""
         model = copy.copy(self)
-        vars(model).pop("likelihood", None)
+        model.__dict__ = {k: v for k, v in vars(self).items() if k != "likelihood"}
         model._attach(self.design.without_data(), np.array(self.endog.T[..., :0]))
         return model
 

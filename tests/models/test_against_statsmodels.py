@@ -148,3 +148,13 @@ def test_weibull_survival_and_hazard(data):
         result.get_margeff("survival")
     with pytest.raises(smdml.DataError, match="time="):
         result.predict(data[["x"]], "survival")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_huge_counts_converge_though_rounding_blurs_the_log_likelihood(data, seed):
+    rng = np.random.default_rng(seed)
+    mean = np.exp(24 + data["x"])
+    for model, noise in [(smf.poisson, 1), (smf.negativebinomial, rng.gamma(2, 0.5, len(data)))]:
+        result = model("y ~ x", data.assign(y=rng.poisson(mean * noise))).fit()
+        assert result.converged and result.mle_retvals["iterations"] < 30
+        assert (np.abs(result.params[:2] - [24, 1]) < 4 * result.bse[:2]).all()
