@@ -124,7 +124,7 @@ def newton(
         for halvings in range(60):
             trial = np.clip(theta + step * 0.5**halvings, low, high)
             reached = evaluate(trial)
-            if reached[0] >= value + 1e-4 * max(gradient @ (trial - theta), 0) - rounding:
+            if reached[0] >= value + 1e-4 * max(float(gradient @ (trial - theta)), 0) - rounding:
                 break
             # So near the top, rounding in the value can hide a gain that the slope still shows.
             near = halvings == 0 and max(decrement, value - reached[0]) < 0.05 * unit
