@@ -31,14 +31,22 @@ class Balance:
     varying: int
     penalty: float
 
-    def __call__(self, alpha: Matrices, gradient: Matrices) -> Matrices:
-        """Return the balanced α, given α and G, each (b, r, q)."""
-        step = self.step(lambda rows: gradient(rows) - self.hessians(rows) @ alpha(rows))
-        width = gradient(slice(0, 1)).numel()
-        return cached_rows(lambda rows: alpha(rows) + step(rows), len(self.weights), width + 32)
+    def __call__(self, alpha: Matrices, gradient: Matrices) -> tuple[Matrices, Tensor]:
+        """Return the balanced α, given α and G, each (b, r, q), and a root (q, ·) of the doubt.
 
-    def step(self, residual: Matrices, penalty: float | None = None) -> Matrices:
-        """Return the Bφ + Vc that takes up `residual` (b, r, q): a penalised Newton step."""
+        The penalty is a prior on θ's error, and leaves an imbalance of penalty · B. The doubt is
+        the variance of their product. It is slight, unless some W has no information to balance
+        with: then it keeps the interval wide.
+        """
+        step, slopes = self.step(lambda rows: gradient(rows) - self.hessians(rows) @ alpha(rows))
+        width = gradient(slice(0, 1)).numel()
+        doubt = slopes.T * (self.penalty**0.5 / self.weights.sum())
+        return cached_rows(
+            lambda rows: alpha(rows) + step(rows), len(self.weights), width + 32
+        ), doubt
+
+    def step(self, residual: Matrices, penalty: float | None = None) -> tuple[Matrices, Tensor]:
+        """Return the Newton step Bφ + Vc that takes up `residual` (b, r, q), and B (v·F, q)."""
 
         def moments(rows: slice) -> tuple[Tensor]:
             weighted = residual(rows) * self.weights[rows, None, None]
@@ -59,7 +67,7 @@ class Balance:
             result[:, : self.varying] += shift.view(len(result), self.varying, -1)
             return result
 
-        return step
+        return step, solution[: self.varying * count]
 
     @cached_property
     def _root(self) -> Tensor:

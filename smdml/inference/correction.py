@@ -13,10 +13,10 @@ from smdml.numerics import cached_rows, join_chunks, sum_chunks
 _REGRESSION_PENALTY = 10.0
 
 
-def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> Tensor:
+def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> tuple[Tensor, Tensor]:
     """Return three terms (3, k·q, n) for `dual` (k, n) times f: itself, α′g and the remainder.
 
-    `of_w` says that `dual` is a function of W.
+    With them comes the root of the doubt that `Balance` leaves. `of_w` says that `dual` is a function of W.
     """
     n, source, coordinates = len(split.likelihood), split.partition.source, split.coordinates
     dual = split.partition.take(dual).T
@@ -41,8 +41,10 @@ def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> Tensor:
 
     width *= dual.shape[1]
     alpha = cached_rows(first_alpha, n, width)
-    for balance in split.balances:
-        alpha = balance(alpha, times_dual(own))
+    expected, *observed = split.balances
+    alpha, doubt = expected(alpha, times_dual(own))
+    for balance in observed:
+        alpha, _ = balance(alpha, times_dual(own))
     remainder, scores = split.remainder, split.scores
 
     def terms(rows: slice) -> Tensor:
@@ -53,7 +55,7 @@ def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> Tensor:
         first, second = (both @ alpha(rows)).permute(1, 2, 0)
         return torch.stack([value(split.theta[:, rows]), first, second + remainder(value, rows)])
 
-    return join_chunks(terms, n, width)
+    return join_chunks(terms, n, width), doubt
 
 
 def _reads_rows(split: Split, f: Target) -> bool:

@@ -63,7 +63,9 @@ class DebiasedFit(Fit):
         partitions = [Partition.deal(sampling, settings.n_folds, rng) for rng in rngs]
         splits = tuple(
             Parallel(n_jobs=settings.n_jobs)(
-                delayed(Split.train)(partition, likelihood, x, coordinates, settings.network, tick)
+                delayed(Split.train)(
+                    partition, likelihood, sampling, x, coordinates, settings.network, tick
+                )
                 for partition in partitions
             )
         )
@@ -123,8 +125,11 @@ def _average(
     """Return the estimate and its centred influence values (k·q, n), averaged over the splits."""
     basis, dual = dual_basis(basis, sampling)
     plugins, estimates, total = [], [], torch.zeros((), dtype=basis.dtype)
+    doubts = []
     for split in splits:
-        value, correction, remainder = map(split.partition.collect, corrected(split, f, dual, of_w))
+        terms, doubt = corrected(split, f, dual, of_w)
+        value, correction, remainder = map(split.partition.collect, terms)
+        doubts.append(doubt / math.sqrt(len(splits)))
         plugins.append(sampling.mean(value))
         estimates.append(plugins[-1] + sampling.mean(correction + remainder))
         total = total + value + correction
@@ -134,7 +139,7 @@ def _average(
     # What other splits would have given is one more source of noise.
     spread = (torch.stack(estimates, 1) - estimate[:, None]) / math.sqrt(max(count**2 - count, 1))
     influence = influence - sampling.mean(influence)[:, None]
-    root = torch.cat([sampling.root(influence), spread], 1)
+    root = torch.cat([sampling.root(influence), spread, *doubts], 1)
     return Estimate(estimate, _mean(plugins), root), influence
 
 

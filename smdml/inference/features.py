@@ -22,6 +22,8 @@ _SAMPLE_ROWS = 10_000
 _HIGHEST_FREQUENCY = 16
 
 Features = Callable[[slice], Tensor]
+#: An amplitude, and the input and frequency of each wave in a product.
+Term = tuple[float, tuple[tuple[int, int], ...]]
 
 
 def balancing_features(x: Tensor, folds: Folds, theta: Stack, inverse: Stack, most: int) -> Tensor:
@@ -82,7 +84,7 @@ def _cosines(x: Tensor, importance: Tensor, sample: slice, count: int) -> Featur
     """
     ordered = x[:, sample].sort(1).values.contiguous()
     levels = ((ordered.diff() > 0).sum(1) + 1).tolist()
-    waves = [
+    waves: list[Term] = [
         (size / k, ((j, k),))
         for j, size in enumerate((importance / importance.max()).tolist())
         for k in range(1, min(levels[j], _HIGHEST_FREQUENCY + 1))

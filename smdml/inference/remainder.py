@@ -11,7 +11,7 @@ same step with each fold's sign drawn at random: pure noise, of the same covaria
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from torch.nn.functional import one_hot
 from smdml.inference.balance import Balance
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.theta import ThetaNetworks
+from smdml.likelihood.information import expected_information
 from smdml.likelihood.likelihood import Likelihood
 from smdml.network.folds import Folds
 from smdml.numerics import join_chunks
@@ -28,6 +29,8 @@ from smdml.numerics import join_chunks
 _STIFFNESS = 6.0
 #: Derivatives are central differences over this share of d and e.
 _REACH = 0.25
+#: Steps fade where their noise moves a row's indices further than an expansion holds.
+_TRUSTED_VARIANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -65,14 +68,22 @@ class Remainder:
             pooled = scores[rows, :, None] - hessians @ (mean - u[:, rows].T[:, :, None])
             return torch.cat([pooled * own(rows), hessians @ (mean - each)], 2)
 
-        step = balance.step(residuals, _STIFFNESS * balance.penalty)
+        step, _ = balance.step(residuals, _STIFFNESS * balance.penalty)
+
+        some = slice(None, None, 1 + n // 2000)
+        eta = likelihood[some].indices(coordinates.theta(u[:, some]))
+        typical = expected_information(likelihood[some], eta)(slice(None)).mean(2)
 
         def steps(rows: slice) -> Tensor:
             by_fold, start = step(rows).chunk(2, 2)
             by_fold = by_fold * (count / (count - 1))
             d = torch.where(own(rows) == 1, start, by_fold).sum(2)
-            e = ((by_fold - by_fold.mean(2, keepdim=True)) * signs[rows, None]).sum(2)
-            return torch.stack([d.T, e.T])
+            noise = (by_fold - by_fold.mean(2, keepdim=True)).permute(2, 1, 0)
+            e = (noise * signs[rows].T[:, None]).sum(0)
+            indices = replace(likelihood[rows].indices, offset=None)
+            moves = torch.stack([indices(coordinates.axes @ part) for part in noise])
+            variance = (typical @ moves * moves).sum((0, 1))
+            return torch.stack([d.T, e]) / torch.sqrt(1 + (variance / _TRUSTED_VARIANCE) ** 2)
 
         found = join_chunks(steps, n, 2 * count * len(u) + 32)
         change = _expansion(likelihood.score_obs, coordinates, u, found)

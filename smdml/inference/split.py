@@ -16,6 +16,7 @@ from smdml.inference.features import LEADING, balancing_features
 from smdml.inference.inverse import InverseNetworks
 from smdml.inference.partition import Partition
 from smdml.inference.remainder import Remainder
+from smdml.inference.sampling import Sampling
 from smdml.inference.theta import ThetaNetworks
 from smdml.likelihood.information import expected_information, observed_information
 from smdml.likelihood.likelihood import Likelihood
@@ -49,6 +50,7 @@ class Split:
         cls,
         partition: Partition,
         likelihood: Likelihood,
+        sampling: Sampling,
         x: Tensor,
         coordinates: Coordinates,
         settings: Network,
@@ -62,14 +64,17 @@ class Split:
         trainer = Trainer(x, relative, float(weights.sum()), folds, generator, tick)
         networks = ThetaNetworks.train(trainer, likelihood, coordinates, settings)
         u = networks.out_of_fold(x, folds)
-        information = expected_information(likelihood, likelihood.indices(coordinates.theta(u)))
+        theta = coordinates.theta(u)
+        information = expected_information(likelihood, likelihood.indices(theta))
         inverse = InverseNetworks.train(trainer, likelihood, coordinates, information)
         most = max(_UNKNOWNS // coordinates.varying, 20)
         features = balancing_features(x, folds, networks.stack, inverse.stack, most)
         # Balance costs variance, and the bias that it removes is a product of errors in θ and Λ.
-        # So it is worth more, the more both vary with W.
+        # So it is worth more where both vary with W, and less where the scores are noisy.
         signal = float(u.var(1).sum().sqrt()) * inverse.variation(trainer)
-        return cls(partition, likelihood, x, networks, inverse, features, 1 / (signal + 0.03))
+        scores = coordinates.axes.T @ likelihood.score_obs(theta)
+        penalty = _dispersion(scores, x, partition, sampling) / (signal + 0.03)
+        return cls(partition, likelihood, x, networks, inverse, features, penalty)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -165,3 +170,15 @@ class Split:
 
         cached = cached_rows(hessians, len(features), axes.numel())
         return Balance(features, cached, directions, self.partition.weights, varying, penalty)
+
+
+def _dispersion(scores: Tensor, x: Tensor, partition: Partition, sampling: Sampling) -> float:
+    """Return how many times noisier the scores (r, n) are than the likelihood says, at least 1.
+
+    Clusters and a wrong likelihood both raise it. It is measured along some of the inputs.
+    """
+    ratios = []
+    for column in x[:: 1 + len(x) // 8].double():
+        along = (column - column.mean()) / column.std().clamp_min(1e-6)
+        ratios.append(sampling.root(partition.collect(scores * along)).square().sum(1))
+    return max(float(torch.cat(ratios).quantile(0.5)) * sampling.effective_size, 1.0)
