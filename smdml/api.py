@@ -8,6 +8,7 @@ from smdml.exceptions import (
     SmdmlError,
     SmdmlWarning,
     SpecificationError,
+    StorageError,
 )
 from smdml.models.binary import Logit, Probit
 from smdml.models.choice import ConditionalLogit
@@ -23,6 +24,7 @@ from smdml.results.export import escape
 from smdml.results.fitted import Results
 from smdml.results.summary import summary_col
 from smdml.results.target import TargetResults
+from smdml.storage import load
 
 __all__ = [
     "Beta",
@@ -49,10 +51,12 @@ __all__ = [
     "SmdmlError",
     "SmdmlWarning",
     "SpecificationError",
+    "StorageError",
     "TargetResults",
     "Tobit",
     "Weibull",
     "ZeroInflatedPoisson",
     "escape",
+    "load",
     "summary_col",
 ]

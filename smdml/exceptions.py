@@ -23,6 +23,10 @@ class SeparationError(IdentificationError):
     """Regressors predict some outcomes perfectly, so the likelihood has no maximum."""
 
 
+class StorageError(SmdmlError):
+    """Something cannot be saved, or a file cannot be loaded."""
+
+
 class SmdmlWarning(UserWarning):
     """Something that bears on how far a result can be trusted."""
 

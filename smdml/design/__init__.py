@@ -7,7 +7,6 @@ Build one with `from_formula`, `from_arrays`, `from_choice_formula` or `from_pac
 `clusters`, `lookup`, `projection`        columns and formulas that are named after the fit
 `new_design`, `new_w`, `counterfactual`   other data, on the fitted terms
 `contrasts`, `attributes`                 what marginal effects and ``estimate(f)`` are made of
-`state`, `from_state`                     to and from plain data
 ========================================  ====================================================
 """
 
@@ -19,7 +18,6 @@ from smdml.design.identification import check_against_w, check_collinearity
 from smdml.design.lookups import Clusters, Lookup, clusters, lookup, projection
 from smdml.design.new_data import Counterfactual, NewData, counterfactual, new_design, new_w
 from smdml.design.sample import Dropped
-from smdml.design.saving import from_state, state
 
 __all__ = [
     "Clusters",
@@ -41,10 +39,8 @@ __all__ = [
     "from_choice_formula",
     "from_formula",
     "from_packed",
-    "from_state",
     "lookup",
     "new_design",
     "new_w",
     "projection",
-    "state",
 ]

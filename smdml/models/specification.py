@@ -23,6 +23,7 @@ from smdml.likelihood.indices import Block, Indices
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Array, Mask
 from smdml.models.restrictions import Parameters, restrict
+from smdml.results.storable import Storable
 
 Self = TypeVar("Self", bound="Specification")
 
@@ -31,7 +32,7 @@ _MOST_LEVELS = 100
 _ROW_KEYWORDS = ("weights", "freq_weights", "left", "right", "offset", "exposure", "event")
 
 
-class Specification(LikelihoodModel):
+class Specification(Storable, LikelihoodModel):
     """A family, on a design, with named and constrained parameters.
 
     A model states its `family`, and overrides what it does differently: how the outcome is read

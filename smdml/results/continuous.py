@@ -26,6 +26,8 @@ class MeanResults(Results):
 class OLSResults(MeanResults):
     """Least squares, with the statistics of statsmodels' OLS. With W they are out of fold."""
 
+    _kept = {**Results._kept, "ssr": "ssr", "rsquared": "rsquared", "constant": "_constant"}
+
     @property
     def df_resid_inference(self) -> float:
         """n − k for classical errors."""

@@ -79,6 +79,7 @@ def check_coverage(
 
     if not isinstance(n_runs, Integral) or n_runs < 2:
         raise SpecificationError(f"n_runs must be a whole number of 2 or more, not {n_runs!r}.")
+    self.model.design.require_data()
     reach = critical_value(alpha, self.df_resid_inference)
     fit, theta = self.fit, self._theta_at(self.model.design)
     if (fit.sampling.counts > 1).any():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -76,6 +77,7 @@ class Diagnostics(Printable):
 @own_threads()
 def diagnostics(self: Results) -> Diagnostics:
     """Report overlap, rows that drive a standard error, the fit out of fold, and bounds."""
+    self.model.design.require_data()
     fit, empty = self.fit, pd.DataFrame()
     rest = list(self.notes), sample_facts(self)
     if not isinstance(fit, DebiasedFit):
@@ -96,6 +98,7 @@ def test_heterogeneity(self: Results) -> pd.DataFrame:
     DataFrame
         ``statistic``, ``df`` and ``pvalue``, by parameter and then ``joint``.
     """
+    self.model.design.require_data()
     fit = self._debiased("test_heterogeneity")
     varying = fit.constraints.varying
     tests = heterogeneity(
@@ -137,6 +140,11 @@ def doubts(results: Results) -> list[str]:
     if outside := list(bounds.index[bounds["average outside"]]):
         notes.append(f"The debiased average of {outside} lies outside its bounds.")
     return notes
+
+
+def without_labels(note: str) -> str:
+    """Return a note of `doubts` without the labels of the rows that it points to."""
+    return re.sub(r", above all the .*(?=\. The interval is unreliable)", "", note, flags=re.DOTALL)
 
 
 def _shares(shares: pd.Series, whole: str) -> str:

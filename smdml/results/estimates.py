@@ -21,6 +21,7 @@ from smdml.inference.estimate import Estimate
 from smdml.inference.fit import Fit
 from smdml.results import hypotheses, plots
 from smdml.results.hypotheses import Array
+from smdml.results.storable import Storable
 from smdml.results.summary import Report, Summary, Summary2
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from smdml.results.target import TargetResults
 
 
-class Estimates(LikelihoodModelResults, LikelihoodResultsWrapper):
+class Estimates(Storable, LikelihoodModelResults, LikelihoodResultsWrapper):
     """Estimates from one fit, with statsmodels' tests and summaries.
 
     statsmodels keeps arrays in its results and labels them in a wrapper, and table tools look for
@@ -110,6 +111,11 @@ class Estimates(LikelihoodModelResults, LikelihoodResultsWrapper):
         return int(count) if count.is_integer() else count
 
     @property
+    def llf(self) -> float:
+        """The fit's weighted log-likelihood; with W, out of fold."""
+        return self.fit.llf
+
+    @property
     def n_groups(self) -> int | None:
         """The number of clusters, if there are any."""
         return self.fit.sampling.n_clusters
@@ -187,6 +193,13 @@ class Estimates(LikelihoodModelResults, LikelihoodResultsWrapper):
         if use_t is None or use_t == self.use_t:
             return self.df_resid_inference
         return self.df_resid if use_t else math.inf
+
+    def remove_data(self) -> None:
+        """Drop every row of the data from these estimates; other results keep theirs.
+
+        Tests, summaries and predictions on new data still work. New targets need the rows.
+        """
+        self.__dict__ = self.without_data().__dict__
 
     def combine(self, *others: Estimates, **named: Estimates) -> TargetResults:
         """Put these estimates and others of the same fit in one table, with a joint covariance.

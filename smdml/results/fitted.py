@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 import torch
@@ -22,9 +22,10 @@ from smdml.likelihood.likelihood import Likelihood
 from smdml.results import choices, description, effects, groups, prediction, terms
 from smdml.results.cautions import warn
 from smdml.results.coverage import check_coverage
-from smdml.results.diagnostics import diagnostics, doubts, test_heterogeneity
+from smdml.results.diagnostics import diagnostics, doubts, test_heterogeneity, without_labels
 from smdml.results.estimates import Estimates, pick
 from smdml.results.protocol import Model, Outcome
+from smdml.results.removal import without_rows
 from smdml.results.summary import Report
 from smdml.results.target import Exponentiated, TargetResults
 from smdml.results.theta_plot import plot_theta
@@ -48,6 +49,9 @@ class Results(Estimates):
     Everything follows from the four arguments. A model adds to the summary by overriding
     `_summary_rows`, `_summary_tables` and `_summary_notes`.
     """
+
+    #: Cached statistics that need the rows and outlive them, under their keys in a saved file.
+    _kept: ClassVar[Mapping[str, str]] = {"llnull": "llnull"}
 
     def __init__(self, model: Model, fit: Fit, cov_type: str, notes: Sequence[str] = ()) -> None:
         self.model, self.fit, self.cov_type, self.notes = model, fit, cov_type, list(notes)
@@ -83,12 +87,14 @@ class Results(Estimates):
     @property
     def theta(self) -> pd.DataFrame:
         """Each row's θ(W), fitted out of fold: the data's index, and a column a parameter."""
-        return pd.DataFrame(self.fit.theta.numpy().T, self._rows, self._names, copy=True)
+        rows = self._rows
+        return pd.DataFrame(self.fit.theta.numpy().T, rows, self._names, copy=True)
 
     @property
     def influence(self) -> pd.DataFrame:
         """Each row's influence on `params`, with weighted mean zero."""
-        return pd.DataFrame(self.fit.influence.numpy().T, self._rows, self._names, copy=True)
+        rows = self._rows
+        return pd.DataFrame(self.fit.influence.numpy().T, rows, self._names, copy=True)
 
     @property
     def folds(self) -> pd.Series:
@@ -109,11 +115,6 @@ class Results(Estimates):
     def mle_retvals(self) -> dict[str, Any]:
         """How that search ended, under statsmodels' names."""
         return {"converged": self.converged, "iterations": self.fit.optimum.iterations}
-
-    @property
-    def llf(self) -> float:
-        """The weighted log-likelihood; with W, out of fold."""
-        return self.fit.llf
 
     @cached_property
     def llnull(self) -> float:
@@ -176,6 +177,17 @@ class Results(Estimates):
         logs = self._estimate.map(lambda value: value[positions])
         names = [self._names[k] for k in positions]
         return Exponentiated(TargetResults(self, logs, names, f"{self.model.title} {title}", notes))
+
+    def without_data(self) -> Results:
+        """Return a copy that holds no row of the data; see `remove_data`."""
+        return self._without_data()[0]
+
+    def _without_data(self, *targets: Estimate) -> tuple[Results, list[Estimate]]:
+        fit, estimates = without_rows(self.fit, *targets)
+        notes = [without_labels(note) for note in self.notes]
+        bare = type(self)(self.model.without_data(), fit, self.cov_type, notes)
+        bare.__dict__.update({name: getattr(self, name) for name in self._kept.values()})
+        return bare, estimates
 
     def _summary_rows(self) -> list[tuple[str, str]]:
         """Return the model's own facts for the head of the summary."""

@@ -18,6 +18,8 @@ from smdml.results.hypotheses import critical_value
 class NestedResults(CategoricalResults):
     """Results of a nested logit."""
 
+    _kept = {**CategoricalResults._kept, "logit_llf": "_logit_llf"}
+
     def nest_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each λ and μ = 1/λ, with a test against 1, the value that gives the logit.
 

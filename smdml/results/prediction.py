@@ -42,8 +42,9 @@ def predict(
     """
     chosen, design = self._outcome(which), self.model.design
     columns = {"offset": offset, "exposure": exposure, "left": left, "right": right}
-    if exog is None and all(given is None for given in (w, avail, *columns.values())):
+    if exog is None:
         design.require_data()
+    if exog is None and all(given is None for given in (w, avail, *columns.values())):
         likelihood, index = self.fit.likelihood, design.index
         values = outcome_at(likelihood, chosen.method, likelihood.indices(self.fit.theta)).numpy()
     else:

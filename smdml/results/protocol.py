@@ -79,6 +79,9 @@ class Model(Protocol):
         New rows have no outcome: any finite number stands in for it.
         """
 
+    def without_data(self) -> Model:
+        """Return a copy that holds no row, but can still put new data on the fitted terms."""
+
     def null_llf(self) -> float:
         """Return the maximised log-likelihood without regressors; NaN where there is none."""
 

@@ -40,7 +40,8 @@ class TargetResults(Estimates):
         notes: Sequence[str] = (),
         groups: Sequence[str] = (),
     ) -> None:
-        self._source, self._values = source, estimate
+        # A copy, so that removing the data of either leaves the other whole.
+        self._source, self._values = copy.copy(source), estimate
         self.fit, self.cov_type = source.fit, source.cov_type
         self.quantities, self.groups = list(quantities), list(groups)
         self.title, self.notes = title, list(notes)
@@ -97,6 +98,11 @@ class TargetResults(Estimates):
         """``cov_params()`` as an array."""
         return self._covariance.copy()
 
+    def without_data(self) -> TargetResults:
+        """Return a copy that holds no row of the data; see `remove_data`."""
+        source, (estimate,) = self.source._without_data(self._estimate)
+        return TargetResults(source, estimate, self.quantities, self.title, self.notes, self.groups)
+
     def _report(self, alpha: float, joint: bool = False) -> Report:
         method = (
             "Debiased. Standard errors include the sampling of W and of the regressors."
@@ -132,20 +138,33 @@ class Exponentiated(TargetResults):
     def conf_int(self, alpha: float = 0.05, joint: bool = False) -> pd.DataFrame:
         return np.exp(self._logs.conf_int(alpha, joint))
 
+    def without_data(self) -> TargetResults:
+        return Exponentiated(self._logs.without_data())
+
 
 def combine(parts: Sequence[tuple[str, Estimates]]) -> TargetResults:
     """Stack estimates of one fit, each under its prefix."""
     source = parts[0][1].source
-    ours = (part.source._estimate if isinstance(part, Estimates) else None for _, part in parts)
-    if any(coefficients is not source._estimate for coefficients in ours):
+    if not all(isinstance(part, Estimates) and _same_fit(part.source, source) for _, part in parts):
         raise SpecificationError(
             "Only estimates from one fit can be combined: those of different fits have no joint "
             "covariance. To show them side by side, use summary_col."
         )
     names = [f"{key}: {name}" if key else name for key, part in parts for name in part._names]
-    notes = [note for _, part in parts if part is not source for note in part.notes]
+    notes = [note for _, part in parts if part is not part.source for note in part.notes]
     estimate = Estimate.join([part._estimate for _, part in parts])
     return TargetResults(source, estimate, names, "Combined Estimates", list(dict.fromkeys(notes)))
+
+
+def _same_fit(one: Results, other: Results) -> bool:
+    """Say whether the columns of both covariance roots stand for the same noise."""
+    first, second = one._estimate, other._estimate
+    if first is second:
+        return True
+    # Loaded copies of a fit are equal. Without its rows, each has columns of its own.
+    for results in (one, other):
+        results.model.design.require_data()
+    return torch.equal(first.value, second.value) and torch.equal(first.root, second.root)
 
 
 def nlcom(

@@ -1,27 +1,19 @@
 import copy
 import pickle
 
-import numpy as np
 import pandas as pd
 import patsy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from smdml.design import clusters, from_choice_formula, from_formula, from_state, new_design, state
-from smdml.exceptions import DataError, SpecificationError
+from smdml.design import clusters, from_choice_formula, from_formula, new_design
+from smdml.exceptions import DataError
+from smdml.storage.plain import decode, encode
 
 FORMULA = (
     "y ~ center(x) + bs(z, df=4) + te(cr(x, df=3), cr(pw, df=3)) + C(g, Sum) + np.sqrt(age)"
     " + pd.cut(age, cuts) + I(z - z.mean()) | standardize(age) + g"
 )
-
-
-def leaves(plain):
-    if isinstance(plain, (dict, list)):
-        for item in plain.values() if isinstance(plain, dict) else plain:
-            yield from leaves(item)
-    else:
-        yield plain
 
 
 @pytest.fixture(params=["ordinary", "long", "wide"])
@@ -41,8 +33,8 @@ def case(request, df, long, wide):
     [
         copy.deepcopy,
         lambda design: pickle.loads(pickle.dumps(design)),
-        lambda design: from_state(state(design)),
-        lambda design: from_state(state(design.without_data())),
+        lambda design: decode(encode(design)),
+        lambda design: decode(encode(design.without_data())),
     ],
 )
 def test_a_copy_puts_new_rows_on_the_same_terms(case, trip):
@@ -51,12 +43,6 @@ def test_a_copy_puts_new_rows_on_the_same_terms(case, trip):
     assert new.regressors.names == design.regressors.names
     assert_allclose(new.regressors.values, design.regressors.values[..., : len(new)], atol=1e-14)
     assert_allclose(new.w, design.w[:, : len(new)], atol=1e-14)
-
-
-def test_the_state_is_plain(case):
-    for leaf in leaves(state(case[0])):
-        assert type(leaf) in (str, int, float, bool, type(None), np.ndarray)
-        assert not isinstance(leaf, np.ndarray) or leaf.dtype != object
 
 
 def test_without_data_no_row_is_left(case):
@@ -80,13 +66,7 @@ def test_without_data_no_row_is_left(case):
 )
 def test_other_columns_and_the_index_survive(df, index):
     df = df.set_axis(index(df))
-    loaded = from_state(state(from_formula("y ~ x", df, subset=df.d == 1)))
+    loaded = decode(encode(from_formula("y ~ x", df, subset=df.d == 1)))
     assert loaded.index.equals(df.index[df.d == 1])
     for groups in ("village", df.village, df.village.to_numpy()):
         assert_array_equal(clusters(loaded, groups).codes, df.village[df.d == 1])
-
-
-def test_a_lambda_is_named_when_it_cannot_be_saved(df):
-    design = from_formula("y ~ twice(x)", df, patsy.EvalEnvironment([{"twice": lambda x: 2 * x}]))
-    with pytest.raises(SpecificationError, match="'twice'"):
-        state(copy.deepcopy(design))

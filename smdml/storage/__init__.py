@@ -1,0 +1,51 @@
+"""The saved form of models, results and targets, which files and pickles share.
+
+`documents` says what is kept of each, `plain` turns that into JSON and arrays under the keys in
+`records`, and `archive` puts those in a zip file.
+"""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+from smdml.results.storable import File, Storable
+from smdml.storage import archive, documents, plain
+
+
+def load(fname: File) -> Any:
+    """Return the model, results or target that ``save`` wrote to a path or an open binary file.
+
+    Load only files that you trust: a formula is code, and your own functions are pickles.
+
+    Raises
+    ------
+    StorageError
+        If the file is damaged, is not smdml's, or is in a newer format.
+    """
+    return documents.rebuild(plain.decode(archive.read(fname)))
+
+
+def restore(content: bytes, objects: list[Any]) -> Any:
+    """Return what was pickled. Every pickle names this function, so it must stay here."""
+    return documents.rebuild(plain.decode(archive.read(io.BytesIO(content), objects)))
+
+
+class _Format:
+    """What `Storable` calls."""
+
+    load = staticmethod(load)
+
+    @staticmethod
+    def save(item: Any, fname: File) -> None:
+        archive.write(fname, plain.encode(documents.describe(item)))
+
+    @staticmethod
+    def reduce(item: Any) -> tuple[Any, ...]:
+        # The caller's objects are left to the pickler at work: cloudpickle takes lambdas too.
+        state, content = plain.encode(documents.describe(item)), io.BytesIO()
+        archive.write(content, state._replace(objects=[]))
+        return restore, (content.getvalue(), [own.value for own in state.objects])
+
+
+Storable._format = _Format
