@@ -53,4 +53,6 @@ class CrossFitting:
                 f"a fit with W needs at least {needed}. Leave out '| W' for the classical fit."
             )
         folds = min(folds, sampling.n_clusters or folds)
-        return replace(self, n_folds=int(folds), n_rep=int(self.n_rep or 1))
+        # In a small sample the split matters most, and repeating it costs least.
+        repeats = self.n_rep or min(max(3000 // rows, 1), 3)
+        return replace(self, n_folds=int(folds), n_rep=int(repeats))

@@ -16,6 +16,7 @@ from smdml.network.training import Trainer
 from smdml.numerics import join_chunks, take_rows
 
 _STEP = 0.35
+_NETWORK = Network(hidden=(24, 24))
 #: A row's information is sketched to this rank, and the rank times L's entries is capped.
 _RANK, _BUDGET = 6, 1500
 _LOG_SCALE_LIMIT = 4.0
@@ -57,7 +58,7 @@ class InverseNetworks:
             scaled = left[:varying] * torch.exp(2 * log_scale) - 2 * log_scale
             return 0.5 * (scaled.sum(0) + left[varying:].sum(0))
 
-        return cls(trainer.train(loss, varying + len(column), Network()), entries)
+        return cls(trainer.train(loss, varying + len(column), _NETWORK), entries)
 
     def variation(self, trainer: Trainer) -> float:
         """Return how far L moves with W: the root of its entries' summed variances."""

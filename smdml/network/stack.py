@@ -67,9 +67,10 @@ class Layers(Stack):
 
     def _last_layer(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the last hidden units (K, h, b) and the linear term (K, o, b)."""
-        first = torch.baddbmm(self.weights[1], self.weights[0], x)
         outputs = self.weights[-1].shape[1]
-        hidden, linear = first.split_with_sizes([first.shape[1] - outputs, outputs], 1)
+        sizes = [self.weights[0].shape[1] - outputs, outputs]
+        matrices, biases = (weight.split_with_sizes(sizes, 1) for weight in self.weights[:2])
+        hidden, linear = (torch.baddbmm(b, m, x) for m, b in zip(matrices, biases, strict=True))
         for matrix, bias in zip(self.weights[2:-1:2], self.weights[3::2], strict=True):
             hidden = torch.baddbmm(bias, matrix, silu(hidden))
         return silu(hidden), linear

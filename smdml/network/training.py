@@ -21,7 +21,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 _LEAST_BATCH, _LARGEST_BATCH = 192, 2048
 _HELD_OUT_ROWS = 50_000
 #: Training stops after so many checks without this gain in the total log-likelihood.
-_PATIENCE, _GAIN, _MOST_CHECKS = 12, 0.3, 400
+_PATIENCE, _GAIN, _MOST_CHECKS = 12, 1.0, 400
 #: The group lasso's strength, times √n.
 _LASSO = 25.0
 
@@ -84,7 +84,7 @@ class Trainer:
     def _losses(self, stack: Stack, loss: Loss, rows: Tensor) -> Tensor:
         """Return the loss (K·b,) of each network on its own `rows` (K, b)."""
         x = take_rows(self.x, rows.ravel()).view(len(self.x), *rows.shape).transpose(0, 1)
-        return loss(stack(x).transpose(0, 1).flatten(1), rows.ravel())
+        return loss(stack(x.contiguous()).transpose(0, 1).flatten(1), rows.ravel())
 
     def _batches(self, size: int) -> Iterator[Tensor]:
         """Yield rows (K, size) for ever, each network passing through its own in turn."""

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from smdml.likelihood.likelihood import Likelihood
-
-#: f(θ (p, b), rows) → (q, b), which a fit knows how to average.
-Target = Callable[[Tensor, slice | Tensor], Tensor]
+from smdml.likelihood.quantity import Target
 
 
 def parameters(positions: Sequence[int]) -> Target:
