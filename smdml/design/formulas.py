@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import patsy
+from patsy.parse_formula import parse_formula
 
 from smdml.design.factors import BUILTINS, Factor
 from smdml.design.terms import Terms
@@ -183,12 +184,25 @@ class Scope:
 def _parse(side: str) -> tuple[tuple[str, ...], ...]:
     """Return each term's factors, as code."""
     try:
-        description = patsy.ModelDesc.from_formula(" ".join(side.splitlines()).strip())
+        tree = parse_formula(" ".join(side.splitlines()).strip())
+        description = patsy.ModelDesc.from_formula(tree)
     except (patsy.PatsyError, tokenize.TokenError) as error:
         raise SpecificationError(f"{side!r} cannot be read: {error}") from None
     if description.lhs_termlist:
         raise SpecificationError(f"{side!r} must be a right-hand side only, with no outcome.")
+    _refuse_bare_powers(tree)
     return tuple(tuple(f.code for f in term.factors) for term in description.rhs_termlist)
+
+
+def _refuse_bare_powers(node: Any) -> None:
+    """Refuse ``x ** 2``, which patsy reads as x's interactions with itself: plain x."""
+    if node.type == "**" and node.args[0].type == "PYTHON_EXPR":
+        base, power = (part.token.extra for part in node.args)
+        raise SpecificationError(
+            f"In a formula, {base} ** {power} is only {base}: write I({base} ** {power})."
+        )
+    for part in node.args:
+        _refuse_bare_powers(part)
 
 
 def _syntax(code: str) -> ast.expr:

@@ -59,6 +59,12 @@ def test_meaningless_formulas_are_refused(df, formula):
         from_formula(formula, df)
 
 
+def test_a_bare_power_is_refused_since_patsy_would_drop_it(df):
+    with pytest.raises(SpecificationError, match=r"write I\(age \*\* 2\)"):
+        from_formula("y ~ x + age + age**2", df)
+    assert "x:z" in from_formula("y ~ (x + z)**2", df).regressors.names
+
+
 def test_an_unknown_name_gets_a_suggestion(df):
     with pytest.raises(DataError, match="'Age'.*Did you mean 'age'"):
         from_formula("y ~ np.log(Age)", df)
