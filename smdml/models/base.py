@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -222,7 +223,7 @@ class Model(Specification):
             return fit, cautions + binding_bounds(optimum, names)
         w = torch.from_numpy(self.design.w)
         shape = "Training θ(W): {n} steps, {elapsed}"
-        with tqdm(bar_format=shape, delay=2, leave=False, disable=not disp) as bar:
+        with _Progress(bar_format=shape, delay=2, leave=False, disable=not disp) as bar:
             parts = optimum, likelihood, constraints, sampling
             return DebiasedFit.train(*parts, w, settings, bar.update), cautions
 
@@ -251,6 +252,13 @@ class Model(Specification):
         for caution in cautions:
             warnings.warn(caution, stacklevel=3)
         return make_results(self, fit, cov_type, [str(caution) for caution in cautions])
+
+
+class _Progress(tqdm):
+    """A progress bar that can be sent to another process, where it shows nothing."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(tqdm, disable=True), ()
 
 
 def _profiled(optimum: Optimum, likelihood: Likelihood) -> tuple[Optimum, Likelihood]:

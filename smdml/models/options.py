@@ -60,7 +60,7 @@ def cross_fitting(
         None if n_rep is None else whole_number(n_rep, "n_rep", 1),
         network or Network(),
         _present(device),
-        None if n_jobs in (None, -1) else whole_number(n_jobs, "n_jobs", 1),
+        n_jobs if n_jobs in (None, -1) else whole_number(n_jobs, "n_jobs", 1),
     )
 
 
