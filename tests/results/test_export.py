@@ -141,6 +141,10 @@ def test_maketables(columns):
     assert all(f"{res.params['x']:.3f}" in latex for res in columns)
 
 
+def test_a_target_reports_the_log_likelihood_of_its_fit(columns):
+    assert columns[2].llf == columns[1].llf
+
+
 def test_a_target_does_not_rename_its_fit(columns):
     assert columns[2].model.data.param_names == ["x"]
     assert columns[1].model.data.param_names == ["Intercept", "x", "log_sigma"]
