@@ -17,6 +17,8 @@ from smdml.numerics import join_chunks, take_rows
 
 _STEP = 0.35
 _NETWORK = Network(hidden=(24, 24))
+#: Balancing takes up the last, small errors in Λ, so training need not wait for them.
+_GAIN = 6.0
 #: A row's information is sketched to this rank, and the rank times L's entries is capped.
 _RANK, _BUDGET = 6, 1500
 _LOG_SCALE_LIMIT = 4.0
@@ -58,7 +60,7 @@ class InverseNetworks:
             scaled = left[:varying] * torch.exp(2 * log_scale) - 2 * log_scale
             return 0.5 * (scaled.sum(0) + left[varying:].sum(0))
 
-        return cls(trainer.train(loss, varying + len(column), _NETWORK), entries)
+        return cls(trainer.train(loss, varying + len(column), _NETWORK, _GAIN), entries)
 
     def variation(self, trainer: Trainer) -> float:
         """Return how far L moves with W: the root of its entries' summed variances."""
@@ -111,4 +113,6 @@ def _factors(
         pulled = likelihood[rows].indices.pullback(lower.permute(2, 1, 0))
         return (coordinates.axes.T @ pulled).float()
 
-    return join_chunks(factors, len(likelihood), indices * likelihood.indices.width)
+    found = join_chunks(factors, len(likelihood), indices * likelihood.indices.width)
+    # Only differences in utility matter, so a choice's last factor is nil.
+    return found[found.square().mean((1, 2)) > 1e-6]

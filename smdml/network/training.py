@@ -20,8 +20,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 _LEAST_BATCH, _LARGEST_BATCH = 192, 2048
 _HELD_OUT_ROWS = 50_000
-#: Training stops after so many checks without this gain in the total log-likelihood.
-_PATIENCE, _GAIN, _MOST_CHECKS = 12, 1.0, 400
+_PATIENCE, _MOST_CHECKS = 12, 400
 #: The group lasso's strength, times √n.
 _LASSO = 25.0
 
@@ -46,11 +45,12 @@ class Trainer:
         """The rows whose held-out loss decides when to stop."""
         return slice(None, None, 1 + len(self.weights) // _HELD_OUT_ROWS)
 
-    def train(self, loss: Loss, outputs: int, settings: Network) -> Stack:
+    def train(self, loss: Loss, outputs: int, settings: Network, gain: float = 1.0) -> Stack:
         """Return the networks from the time when their pooled held-out loss was least.
 
         What is checked and returned is a moving average of the weights over about one pass through
-        the rows, which takes out the noise of large steps.
+        the rows, which takes out the noise of large steps. Training stops once the total loss has
+        not fallen by `gain` for a while.
         """
         n = len(self.weights)
         batch = min(max(n // 40, _LEAST_BATCH), _LARGEST_BATCH)
@@ -75,7 +75,7 @@ class Trainer:
                 shrinkage = base * _adaptive_factor(averaged)
             if (current := held_out(averaged)) < least:
                 best, least = average.clone(), current
-            if current < milestone - _GAIN / self.size:
+            if current < milestone - gain / self.size:
                 milestone, last_gain = current, check
             if check - last_gain >= _PATIENCE:
                 break

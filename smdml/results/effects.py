@@ -12,12 +12,13 @@ import torch
 from smdml.design import Contrast, contrasts
 from smdml.exceptions import SpecificationError
 from smdml.likelihood.likelihood import Likelihood
+from smdml.likelihood.quantity import Target
 from smdml.results.estimates import pick
 from smdml.results.groups import Grouping
 from smdml.results.protocol import Outcome
 from smdml.results.target import TargetResults
 from smdml.targets.effects import Effect, shift
-from smdml.targets.outcomes import Target, outcome, stack
+from smdml.targets.outcomes import outcome, stack
 
 if TYPE_CHECKING:
     from smdml.results.fitted import Results
