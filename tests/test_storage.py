@@ -34,6 +34,7 @@ ROOT = Path(__file__).parents[1]
 #: A prime, so that no other axis has this length.
 ROWS = 211
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "village"}}
+QUICK = {"n_folds": 2, "n_rep": 1}
 
 
 def saved(item, **options):
@@ -106,9 +107,10 @@ def leaks(item, content, data):
     """Return the traces of `data` in `item` and in its saved `content`."""
     stored = [np.load(io.BytesIO(v)) for k, v in members(content).items() if k.endswith(".npy")]
     arrays = stored + list(arrays_in_memory(item))
-    sizes = {len(data), data["village"].nunique()}
-    found = [array.shape for array in arrays if sizes & {*array.shape}]
-    found += [array.shape for array in arrays if {size + 1 for size in sizes} & {*array.shape}]
+    found = [array.shape for array in arrays if len(data) in array.shape]
+    # A covariance root has a column for each row or cluster, and one for each split.
+    roots = [array for array in arrays if array.ndim == 2 and array.dtype == float]
+    found += [root.shape for root in roots if root.shape[1] >= data["village"].nunique()]
     values = data.select_dtypes(float).to_numpy().ravel()
     values = values[np.isfinite(values) & (values % 1 != 0)]
     numbers = np.concatenate([array.ravel() for array in arrays if array.dtype == float])
@@ -126,14 +128,14 @@ def case(request):
 @pytest.fixture(scope="module", params=["", "age"], ids=["classical", "with W"])
 def fitted(request, case):
     data = labelled(case.data(ROWS))
-    results = case.model(data, request.param).fit(n_folds=2, disp=False)
+    results = case.model(data, request.param).fit(**QUICK, disp=False)
     return results, data
 
 
 @pytest.fixture(scope="module")
 def tobit():
     data = labelled(draw(ROWS))
-    return smf.tobit("hours ~ x | age", data).fit(n_folds=2), data
+    return smf.tobit("hours ~ x | age", data).fit(**QUICK), data
 
 
 def test_results_come_back_the_same(fitted):
@@ -233,22 +235,22 @@ SPECIAL = {
     "sequential": lambda d: smf.nlogit("mode ~ x", trips(d), nests=NESTS).fit(method="sequential"),
     "weights": lambda d: smf.ols("amount ~ x", d, weights="weight").fit(**CLUSTERED),
     "clusters": lambda d: smf.ols("amount ~ x | age", d, weights=d.weight.to_numpy()).fit(
-        **CLUSTERED, n_folds=2
+        **CLUSTERED, **QUICK
     ),
     "repeats": lambda d: smf.tobit("hours ~ x | age", d, freq_weights="repeats").fit(
-        n_folds=2, n_rep=2
+        n_rep=2, n_folds=3
     ),
     "limits": lambda d: smf.tobit(
         "hours ~ x + z | age", d, constant=["log_sigma"], fixed={"z": 0}, bounds={"x": (0, None)}
-    ).fit(n_folds=2),
+    ).fit(**QUICK),
     "module": lambda d: smf.logit("works ~ x | age", d).fit(
-        n_folds=2, network=smdml.Network(module=Small)
+        **QUICK, network=smdml.Network(module=Small)
     ),
     "terms": lambda d: smf.poisson(
         "visits ~ half(x) + center(z) + C(repeats) + I(share - share.mean()) | np.log(spending)",
         d,
         exposure="weight",
-    ).fit(n_folds=2),
+    ).fit(**QUICK),
 }
 
 
@@ -271,7 +273,7 @@ def test_every_kind_of_fit(kind):
 def test_arrays_and_long_data():
     data = draw(ROWS)
     x, w = data[["x", "z"]].to_numpy(), data[["age"]].to_numpy()
-    results = smdml.Probit(data["works"].to_numpy(), x, w).fit(n_folds=2)
+    results = smdml.Probit(data["works"].to_numpy(), x, w).fit(**QUICK)
     for twin in (through_file(results), through_file(results, remove_data=True)):
         assert_same([twin.predict(x, w=w)], [results.predict(x, w=w)])
     wide = labelled(trips(data)).rename_axis("id").reset_index()
@@ -292,7 +294,7 @@ def test_labels_of_any_type_survive():
 
 def test_targets(tobit):
     results, data = tobit
-    odds = smf.logit("works ~ x | age", data).fit(n_folds=2).eform()
+    odds = smf.logit("works ~ x | age", data).fit(**QUICK).eform()
     for target in (results.get_margeff(by="works"), odds):
         for twin in [*(trip(target) for trip in TRIPS), through_file(target, remove_data=True)]:
             assert type(twin) is type(target)
@@ -314,19 +316,19 @@ def test_loaded_targets_keep_their_joint_covariance(tobit):
 
 def test_removing_data_harms_nothing_else(tobit):
     model = tobit[0].model
-    results, other = model.fit(n_folds=2), model.fit(n_folds=2, seed=1)
+    results, other = model.fit(**QUICK), model.fit(**QUICK, seed=1)
     effect, kept = results.get_margeff(), results.get_margeff(which="prob")
     before = str(effect.combine(prob=kept)), str(other.get_margeff())
     results.remove_data()
     copy.copy(kept).remove_data()
     assert (str(effect.combine(prob=kept)), str(other.get_margeff())) == before
-    assert_same([model.fit(n_folds=2).params], [results.params])
+    assert_same([model.fit(**QUICK).params], [results.params])
 
 
 def test_a_warning_loses_the_labels_of_its_rows():
     data = labelled(draw(ROWS))
     data.loc["person-7", "amount"] = 500.0
-    results = smf.ols("amount ~ x | age", data).fit(n_folds=2)
+    results = smf.ols("amount ~ x | age", data).fit(**QUICK)
     assert "person-7" in " ".join(results.notes)
     notes = " ".join(results.without_data().notes)
     assert "drive the standard error" in notes and "person-" not in notes
@@ -335,7 +337,7 @@ def test_a_warning_loses_the_labels_of_its_rows():
 def test_a_new_process_gets_the_same_numbers(tmp_path):
     data = draw(ROWS)
     formula = "hours ~ np.log(spending) + center(z) + C(repeats) | age"
-    results = smf.tobit(formula, data).fit(n_folds=2)
+    results = smf.tobit(formula, data).fit(**QUICK)
     results.save(tmp_path / "fit")
     (tmp_path / "fit.pickle").write_bytes(pickle.dumps((results, data)))
     answers = "[str(r), r.predict(new), r.predict_theta(new), r.theta, r.get_margeff().bse]"
@@ -414,7 +416,7 @@ def test_what_cannot_be_pickled_is_named(tmp_path):
     fits = {
         "'twice'": smf.ols("amount ~ twice(x)", data).fit(),
         "<locals>.local'": smf.custom("amount ~ 1", data, loglike=local, param_names=["a"]).fit(),
-        "<lambda>'": smf.ols("amount ~ x | age", data).fit(n_folds=2, network=network),
+        "<lambda>'": smf.ols("amount ~ x | age", data).fit(**QUICK, network=network),
     }
     for name, results in fits.items():
         with pytest.raises(smdml.StorageError, match=f"{name} cannot be saved"):

@@ -164,7 +164,10 @@ def _same_fit(one: Results, other: Results) -> bool:
     # Loaded copies of a fit are equal. Without its rows, each has columns of its own.
     for results in (one, other):
         results.model.design.require_data()
-    return torch.equal(first.value, second.value) and torch.equal(first.root, second.root)
+    pairs = (first.value, second.value), (first.root, second.root)
+    return all(
+        torch.equal(*pair) for pair in [*pairs, (one.fit.likelihood.y, other.fit.likelihood.y)]
+    )
 
 
 def nlcom(

@@ -157,7 +157,7 @@ def test_combine_keeps_the_joint_covariance_of_one_fit(df, ours):
     with pytest.raises(ValueError, match="keyword"):
         ours.combine(ours.get_margeff())
     with pytest.raises(ValueError, match="one fit"):
-        ours.combine(other=smf.logit(FORMULA, df).fit())
+        ours.combine(other=smf.logit(FORMULA, df[1:]).fit())
 
 
 def test_check_coverage_is_nominal_for_a_right_model(ours):

@@ -45,7 +45,7 @@ def main():
     data, small = simulated(), smdml.Network(hidden=(8, 8))
     nested = smf.nlogit("mode ~ cost", data, nests={"public": ["bus", "rail"]}).fit()
     tobit = smf.tobit("hours ~ center(np.log(wage)) | age + region", data)
-    tobit = tobit.fit(n_folds=2, network=small)
+    tobit = tobit.fit(n_folds=2, n_rep=1, network=small)
     nested.save(FOLDER / FILES[0])
     tobit.save(FOLDER / FILES[1])
     (FOLDER / FILES[2]).write_bytes(pickle.dumps(bare := tobit.without_data()))
