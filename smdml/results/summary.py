@@ -126,7 +126,7 @@ class _Exports:
         return csv_lines(self._sheet())
 
     def to_excel(self, path: Any) -> None:
-        """Write the summary to an ``.xlsx`` file. It needs openpyxl."""
+        """Write the summary to an ``.xlsx`` file."""
         write_excel(self._sheet(), path)
 
     def _sheet(self) -> list[Sequence[Any]]:
