@@ -16,7 +16,8 @@ _REGRESSION_PENALTY = 10.0
 def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> tuple[Tensor, Tensor]:
     """Return three terms (3, k·q, n) for `dual` (k, n) times f: itself, α′g and the remainder.
 
-    With them comes the root of the doubt that `Balance` leaves. `of_w` says that `dual` is a function of W.
+    With them comes the root of the doubt that `Balance` leaves. `of_w` says that `dual` is a
+    function of W.
     """
     n, source, coordinates = len(split.likelihood), split.partition.source, split.coordinates
     dual = split.partition.take(dual).T

@@ -73,7 +73,7 @@ class Split:
         # So it is worth more where both vary with W, and less where the scores are noisy.
         signal = float(u.var(1).sum().sqrt()) * inverse.variation(trainer)
         scores = coordinates.axes.T @ likelihood.score_obs(theta)
-        penalty = _dispersion(scores, x, partition, sampling) / (signal + 0.03)
+        penalty = _dispersion(scores, x, partition, sampling) / (min(signal, 0.4) + 0.03)
         return cls(partition, likelihood, x, networks, inverse, features, penalty)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Constraints:
         if not bounded.any() and not self.ordered:
             return raw
         theta = list(raw)
-        for k in np.flatnonzero(bounded):
+        for k in np.flatnonzero(bounded).tolist():
             if k not in self.ordered:
                 theta[k] = _between(theta[k], self.low[k], self.high[k], softness[k])
         # A cut point that does not vary is placed first, so that it depends on none that does.

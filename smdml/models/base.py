@@ -26,7 +26,7 @@ from smdml.likelihood.indices import Block
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import MAXITER, Array, Optimum, maximize
 from smdml.models import options
-from smdml.models.review import binding_bounds, review
+from smdml.models.review import binding_bounds, refuse_runaway, review
 from smdml.models.specification import Self, Specification
 from smdml.network.settings import Network
 from smdml.results.fitted import Results, make_results
@@ -224,8 +224,22 @@ class Model(Specification):
         w = torch.from_numpy(self.design.w)
         shape = "Training θ(W): {n} steps, {elapsed}"
         with _Progress(bar_format=shape, delay=2, leave=False, disable=not disp) as bar:
-            parts = optimum, likelihood, constraints, sampling
-            return DebiasedFit.train(*parts, w, settings, bar.update), cautions
+            while True:
+                parts = optimum, likelihood, constraints, sampling
+                fit = DebiasedFit.train(*parts, w, settings, bar.update)
+                self._check_averages(fit)
+                # A constant that crosses its bound is held there, as in the classical fit.
+                average = fit.coefficients.value.numpy()
+                inside = average.clip(constraints.low, constraints.high)
+                if not (binding := constraints.constant & (inside != average)).any():
+                    return fit, cautions
+                constraints = constraints.holding(binding, inside)
+                optimum = maximize(likelihood, constraints, optimum.theta, maxiter)
+                cautions += binding_bounds(replace(optimum, at_bound=binding), names)
+
+    def _check_averages(self, fit: DebiasedFit) -> None:
+        """Raise if the debiased averages are no estimate."""
+        refuse_runaway(fit, self.parameters.names)
 
     def _maximize(
         self, likelihood: Likelihood, start: Array | None, maxiter: int, method: str

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from smdml.exceptions import SpecificationError
+from smdml.exceptions import IdentificationError, SpecificationError
 from smdml.families.choice import NestedChoice
+from smdml.inference.debiased import DebiasedFit
 from smdml.inference.fit import Fit
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.likelihood import Likelihood
@@ -17,7 +18,7 @@ from smdml.models import nested_search
 from smdml.models.choice import ConditionalLogit
 from smdml.models.nests import check_offered, lambda_names, read_nests
 from smdml.models.restrictions import Parameters
-from smdml.models.review import refuse_separation
+from smdml.models.review import listed, refuse_separation
 from smdml.results.nested import NestedResults
 from smdml.results.protocol import Outcome
 
@@ -118,6 +119,18 @@ class NestedLogit(ConditionalLogit):
             # The logit is not separated, so this is λ running off, and is flagged as that.
             return replace(optimum, converged=False, diverging=np.zeros_like(optimum.diverging))
         return optimum
+
+    def _check_averages(self, fit: DebiasedFit) -> None:
+        super()._check_averages(fit)
+        # Under a user's higher bound, that bound binds instead.
+        open_below = self._is_lambda & (fit.constraints.low <= LEAST_LAMBDA)
+        lost = open_below & ~fit.constraints.fixed & (fit.coefficients.value.numpy() < LEAST_LAMBDA)
+        if lost.any():
+            raise IdentificationError(
+                f"{listed(self.parameters.names, lost)}: the debiased estimate is not positive. "
+                "Once tastes vary with W, the data cannot tell it from 0. Hold it with fixed=, "
+                "give it a lower bound in bounds=, or try another nesting."
+            )
 
     def _classical(self, method: str) -> Callable[..., Fit]:
         two_step = method == "sequential"

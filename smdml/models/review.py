@@ -10,6 +10,7 @@ import torch
 from scipy import linalg
 
 from smdml.exceptions import ConvergenceWarning, IdentificationError, SeparationError, SmdmlWarning
+from smdml.inference.debiased import DebiasedFit
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Array, Mask, Optimum
@@ -57,6 +58,19 @@ def refuse_separation(optimum: Optimum, names: Sequence[str]) -> None:
         "Drop the regressor or the rows that it predicts, merge rare categories, or hold the "
         "parameter with fixed= or bounds=."
     )
+
+
+def refuse_runaway(fit: DebiasedFit, names: Sequence[str]) -> None:
+    """Raise if the correction has gone far beyond where its expansion holds."""
+    error = fit.sampling.root(fit.influence).norm(dim=1)
+    correction = (fit.coefficients.value - fit.coefficients.plugin).abs()
+    # With many rows, a sound correction is many standard errors, but far below one row's noise.
+    reach = 10 * error + fit.splits[0].coordinates.axes.norm(dim=1)
+    if (lost := ~(correction <= reach).numpy() & ~fit.constraints.fixed).any():
+        raise IdentificationError(
+            f"{listed(names, lost)}: too weakly identified given W for a valid correction. Hold "
+            "some parameters with constant= or fixed=, or use fewer characteristics."
+        )
 
 
 def binding_bounds(optimum: Optimum, names: Sequence[str]) -> list[SmdmlWarning]:
