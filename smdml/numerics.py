@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +12,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -19,16 +20,32 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_ZERO = -1e30
 
 _CHUNK_VALUES, _CHUNK_ROWS = 2**19, 2**15
-_CACHE_VALUES = 2**24
 _workers: ContextVar[int] = ContextVar("workers", default=0)
+
+
+def with_derivatives(x: Tensor, value: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """Return `value` with these two derivatives in `x`, and no third.
+
+    Autograd through a special function's series and branches takes several times as long.
+    """
+    step = x - x.detach()
+    return torch.addcmul(value, step, torch.addcmul(first, step, second, value=0.5))
 
 
 def log_ndtr(z: Tensor) -> Tensor:
     """Return log Φ(z), with two derivatives that hold far into both tails."""
-    negative = z < 0
-    distance = torch.where(negative, -z, z) * math.sqrt(0.5)
-    log_tail = torch.log(0.5 * torch.special.erfcx(distance)) - distance * distance
-    return torch.where(negative, log_tail, torch.log1p(-log_tail.exp()))
+    at = z.detach()
+    negative, half_square = at < 0, 0.5 * at * at
+    scaled = 0.5 * torch.special.erfcx(at.abs() * math.sqrt(0.5))
+    tail = scaled * torch.exp(-half_square)
+    value = torch.where(negative, scaled.log() - half_square, torch.log1p(-tail))
+    if not z.requires_grad:
+        return value
+    ratio = torch.where(negative, 1.0, tail / (1 - tail)) / scaled
+    ratio = ratio * math.exp(-LOG_SQRT_2PI)
+    # Far to the left the ratio and z cancel, so their sum comes from a continued fraction.
+    gap = torch.where(at < -30, -1 / (at + 2 / (at + 3 / (at + 4 / (at + 5 / at)))), ratio + at)
+    return with_derivatives(z, value, ratio, -ratio * gap)
 
 
 def inverse_root(matrix: Tensor) -> Tensor:
@@ -74,19 +91,28 @@ def own_threads() -> Iterator[None]:
         _workers.reset(token)
 
 
-def map_chunks(work: Callable[[slice], T], rows: int, width: int) -> Iterator[T]:
-    """Yield ``work(chunk)`` in order, for chunks of rows that take `width` values a row."""
-    size = min(max(_CHUNK_VALUES // max(width, 1), 128), _CHUNK_ROWS)
-    size = math.ceil(rows / math.ceil(rows / size)) if rows else 1
-    chunks = [slice(start, min(start + size, rows)) for start in range(0, max(rows, 1), size)]
+def map_threads(work: Callable[[S], T], tasks: Sequence[S]) -> Iterator[T]:
+    """Yield ``work(task)`` in order, from the threads that `own_threads` took."""
     workers = _workers.get()
-    if workers < 2 or len(chunks) < 2:
-        yield from map(work, chunks)
+    if workers < 2 or len(tasks) < 2:
+        yield from map(work, tasks)
         return
     with ThreadPoolExecutor(workers) as pool:
-        # A few at a time, so that finished chunks do not pile up in memory.
-        for first in range(0, len(chunks), 8 * workers):
-            yield from pool.map(work, chunks[first : first + 8 * workers])
+        # A few at a time, so that finished tasks do not pile up in memory.
+        for first in range(0, len(tasks), 8 * workers):
+            yield from pool.map(work, tasks[first : first + 8 * workers])
+
+
+def even_slices(count: int, most: int) -> list[slice]:
+    """Cut `count` items into the fewest slices of at most `most`, of nearly equal length."""
+    size = math.ceil(count / math.ceil(count / most)) if count else 1
+    return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
+
+
+def map_chunks(work: Callable[[slice], T], rows: int, width: int) -> Iterator[T]:
+    """Yield ``work(chunk)`` in order, for chunks of rows that take `width` values a row."""
+    most = min(max(_CHUNK_VALUES // max(width, 1), 128), _CHUNK_ROWS)
+    return map_threads(work, even_slices(rows, most))
 
 
 def sum_chunks(
@@ -113,9 +139,9 @@ def take_rows(tensor: Tensor, rows: slice | Tensor) -> Tensor:
 
 
 def cached_rows(
-    work: Callable[[slice], Tensor], rows: int, width: int
+    work: Callable[[slice], Tensor], rows: int, width: int, budget: int = 2**24
 ) -> Callable[[slice], Tensor]:
-    """Return `work`, whose results have rows first, done once if they all fit a fixed budget."""
-    if rows * width > _CACHE_VALUES:
+    """Return `work`, whose results have rows first, done once if they fit a `budget` of values."""
+    if rows * width > budget:
         return work
     return join_chunks(work, rows, width, dim=0).__getitem__

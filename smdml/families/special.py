@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from smdml.numerics import LOG_SQRT_2PI, log_ndtr
+from smdml.numerics import LOG_SQRT_2PI, log_ndtr, with_derivatives
 
 #: Stands for an open end, in standard units: a true infinity makes derivatives NaN.
 FAR = 1e6
@@ -53,7 +53,7 @@ def stirling_error(log_z: Tensor) -> Tensor:
     second = first + z * (z * torch.polygamma(1, z + 1) - 1)
     first = torch.where(large, u * _polynomial(_STIRLING[1], v), first - 0.5)
     second = torch.where(large, u * _polynomial(_STIRLING[2], v), second)
-    return _attach(log_z, value, first, second)
+    return with_derivatives(log_z, value, first, second)
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
@@ -61,15 +61,6 @@ def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
     for coefficient in reversed(coefficients[1:-1]):
         total.add_(coefficient).mul_(x)
     return total.add_(coefficients[0])
-
-
-def _attach(x: Tensor, value: Tensor, first: Tensor, second: Tensor) -> Tensor:
-    """Return `value` with these two derivatives in `x`, and no third.
-
-    Autograd through a series and its branches takes several times as long.
-    """
-    step = x - x.detach()
-    return torch.addcmul(value, step, torch.addcmul(first, step, second, value=0.5))
 
 
 def through_scipy(function: Callable[..., Any], *arguments: Tensor) -> Tensor:

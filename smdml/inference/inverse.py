@@ -19,8 +19,8 @@ _STEP = 0.35
 _NETWORK = Network(hidden=(24, 24))
 #: Balancing takes up the last, small errors in Λ, so training need not wait for them.
 _GAIN = 6.0
-#: A row's information is sketched to this rank, and the rank times L's entries is capped.
-_RANK, _BUDGET = 6, 1500
+#: The information of more indices than the first is sketched to the rank of the second.
+_MOST_INDICES, _RANK = 6, 3
 _LOG_SCALE_LIMIT = 4.0
 
 
@@ -48,7 +48,7 @@ class InverseNetworks:
         """Learn from each row's `information` in the indices, (m, m, b)."""
         factors = _factors(likelihood, coordinates, information, trainer.generator)
         varying = coordinates.varying
-        entries = _entries(varying, coordinates.size, _BUDGET // len(factors)).to(factors.device)
+        entries = _entries(varying, coordinates.size).to(factors.device)
         above, column = entries
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
@@ -64,7 +64,9 @@ class InverseNetworks:
 
     def variation(self, trainer: Trainer) -> float:
         """Return how far L moves with W: the root of its entries' summed variances."""
-        outputs = trainer.folds.unseen(trainer.x, trainer.checked_rows)(self.stack)
+        outputs = trainer.folds.unseen(trainer.x, trainer.checked_rows(self.entries.shape[1]))(
+            self.stack
+        )
         return _STEP * float(outputs.var(1).sum().sqrt())
 
     def root(self, outputs: Tensor, coordinates: Coordinates) -> Tensor:
@@ -81,7 +83,7 @@ def _parts(outputs: Tensor, varying: int) -> tuple[Tensor, Tensor]:
     return log_scale.clamp(-_LOG_SCALE_LIMIT, _LOG_SCALE_LIMIT), upper
 
 
-def _entries(varying: int, size: int, most: int) -> Tensor:
+def _entries(varying: int, size: int) -> Tensor:
     """List U's entries; of too many, those nearest the first row or the last column.
 
     The first row holds the regressions on the intercept, and the last columns those of a choice
@@ -89,7 +91,7 @@ def _entries(varying: int, size: int, most: int) -> Tensor:
     """
     entries = torch.triu_indices(varying, size, 1)
     distance = torch.minimum(entries[0], size - 1 - entries[1])
-    return entries[:, distance.argsort(stable=True)[: max(most, 2 * size)]]
+    return entries[:, distance.argsort(stable=True)[: max(3 * size, 66)]]
 
 
 def _factors(
@@ -100,7 +102,7 @@ def _factors(
 ) -> Tensor:
     """Return R (rank, r, n) in float32, with R′R each row's whitened information, or a sketch."""
     indices = len(information(slice(0, 1)))
-    shape = (len(likelihood), indices if indices > _RANK else 0, _RANK)
+    shape = (len(likelihood), indices if indices > _MOST_INDICES else 0, _RANK)
     coins = torch.randint(2, shape, generator=generator, device=generator.device, dtype=torch.int8)
 
     def factors(rows: slice) -> Tensor:
@@ -108,7 +110,7 @@ def _factors(
         diagonal = h.diagonal(0, 1, 2)
         jitter = 1e-9 * diagonal + 1e-13 * diagonal.abs().mean(0) + 1e-200
         lower = torch.linalg.cholesky_ex(h + torch.diag_embed(jitter))[0].nan_to_num(0, 0, 0)
-        if indices > _RANK:
+        if indices > _MOST_INDICES:
             lower = lower @ (2.0 * coins[rows] - 1).to(lower) / _RANK**0.5
         pulled = likelihood[rows].indices.pullback(lower.permute(2, 1, 0))
         return (coordinates.axes.T @ pulled).float()

@@ -27,6 +27,8 @@ from smdml.numerics import cached_rows, join_chunks, own_threads
 #: The most unknowns in the balancing system.
 _UNKNOWNS = 1800
 _OBSERVED_PENALTY = 100.0
+#: The Hessians cost most to make again, so more of them are kept.
+_HESSIAN_VALUES = 2**26
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class Split:
                 return axes.new_empty(len(features[rows]), varying, 0)
             return root(rows)[:, :, varying:]
 
-        cached = cached_rows(hessians, len(features), axes.numel())
+        cached = cached_rows(hessians, len(features), axes.numel(), _HESSIAN_VALUES)
         return Balance(features, cached, directions, self.partition.weights, varying, penalty)
 
 

@@ -41,7 +41,7 @@ class ThetaNetworks:
             return -single[rows].loglikeobs(coordinates.theta(_STEP * outputs))
 
         stack = trainer.train(loss, coordinates.size, settings)
-        outputs = trainer.folds.unseen(trainer.x, trainer.checked_rows)(stack)
+        outputs = trainer.folds.unseen(trainer.x, trainer.checked_rows(coordinates.size))(stack)
         return cls(coordinates, stack, outputs[varying:].mean(1))
 
     def out_of_fold(self, x: Tensor, folds: Folds) -> Tensor:

@@ -37,7 +37,7 @@ class Folds:
         """Turn each network's `outputs` (K, ...) into those that each fold is predicted by."""
         return torch.stack([outputs.roll(lag, 0) for lag in range(self.held)]).mean(0)
 
-    def unseen(self, x: Tensor, rows: slice) -> Callable[[Stack], Tensor]:
+    def unseen(self, x: Tensor, rows: slice | Tensor) -> Callable[[Stack], Tensor]:
         """Lay out the `rows` of `x` (d, n) for any networks to predict out of fold, (o, b)."""
         codes = self.codes[rows]
         sizes = torch.bincount(codes, minlength=self.count)

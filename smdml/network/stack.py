@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
@@ -27,6 +27,11 @@ class Stack(ABC):
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor:
         """Map each network's own inputs (K, d, b) to its outputs (K, o, b)."""
+
+    def part(self, networks: slice) -> Stack:
+        """Return some of the networks, sharing their weights, ready to be differentiated."""
+        weights = tuple(weight[networks].detach().requires_grad_() for weight in self.weights)
+        return replace(self, weights=weights)
 
     @property
     def entry(self) -> Tensor | None:
@@ -86,6 +91,10 @@ class Modules(Stack):
 
     module: torch.nn.Module
     initial: tuple[Tensor, ...]
+
+    def part(self, networks: slice) -> Stack:
+        initial = tuple(weight[networks] for weight in self.initial)
+        return Modules(super().part(networks).weights, self.module, initial)
 
     def __call__(self, x: Tensor) -> Tensor:
         names = [name for name, _ in self.module.named_parameters()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import torch
@@ -13,13 +14,16 @@ from torch import Tensor
 from smdml.network.folds import Folds
 from smdml.network.settings import Network
 from smdml.network.stack import Stack, untrained
-from smdml.numerics import take_rows
+from smdml.numerics import even_slices, map_threads, take_rows
 
 #: loss(outputs (o, b), rows (b,)) → (b,), unweighted, with curvature near one in each output.
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 _LEAST_BATCH, _LARGEST_BATCH = 192, 2048
-_HELD_OUT_ROWS = 50_000
+_BATCH_VALUES = 2**15
+_HELD_OUT_ROWS, _HELD_OUT_VALUES = 50_000, 400_000
+#: More work than this is cut into tasks, which fit the cache and share the threads.
+_TASK_ROWS, _TASK_VALUES = 10_240, 220_000
 _PATIENCE, _MOST_CHECKS = 12, 400
 #: The group lasso's strength, times √n.
 _LASSO = 25.0
@@ -40,10 +44,10 @@ class Trainer:
     generator: torch.Generator
     tick: Callable[[], object]
 
-    @property
-    def checked_rows(self) -> slice:
-        """The rows whose held-out loss decides when to stop."""
-        return slice(None, None, 1 + len(self.weights) // _HELD_OUT_ROWS)
+    def checked_rows(self, outputs: int) -> slice:
+        """Return the rows whose held-out loss decides when to stop: all, or a fixed budget."""
+        most = min(_HELD_OUT_ROWS, _HELD_OUT_VALUES // max(outputs, 1))
+        return slice(None, None, 1 + len(self.weights) // most)
 
     def train(self, loss: Loss, outputs: int, settings: Network, gain: float = 1.0) -> Stack:
         """Return the networks from the time when their pooled held-out loss was least.
@@ -53,21 +57,23 @@ class Trainer:
         not fallen by `gain` for a while.
         """
         n = len(self.weights)
-        batch = min(max(n // 40, _LEAST_BATCH), _LARGEST_BATCH)
+        batch = min(max(n // 40, _LEAST_BATCH), math.isqrt(13 * n) + _LEAST_BATCH, _LARGEST_BATCH)
         horizon = max(n // batch, 20)
+        batch = min(batch, max(_BATCH_VALUES // outputs, _LEAST_BATCH))
+        task_rows = min(_TASK_ROWS, _TASK_VALUES // outputs)
         start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
         adam, batches = _Adam(start, settings), self._batches(batch)
         average = adam.flat.clone()
-        averaged, held_out = _viewing(start, average), self._held_out_loss(loss)
+        averaged, held_out = _viewing(start, average), self._held_out_loss(loss, outputs, task_rows)
         best, least = average.clone(), held_out(averaged)
         milestone, last_gain = least, 0
+        # What is left to gain biases an average by its size over √n.
+        gain *= max(math.sqrt(self.size / 8000), 1) / self.size
         base = settings.learning_rate * _LASSO / math.sqrt(self.size)
         shrinkage = average.new_tensor(base)
         for check in range(1, _MOST_CHECKS):
-            for rows in islice(batches, horizon // 2):
-                with torch.enable_grad():
-                    losses = self._losses(adam.stack, loss, rows)
-                    adam.step(losses @ take_rows(self.weights, rows.ravel()) / batch)
+            for rows in islice(batches, min(horizon // 2, 20 + horizon // 10)):
+                adam.step(self._gradient(adam.stack, loss, rows, task_rows))
                 _shrink_inputs(adam.stack, shrinkage)
                 average.lerp_(adam.flat, 1 / horizon)
             self.tick()
@@ -75,16 +81,25 @@ class Trainer:
                 shrinkage = base * _adaptive_factor(averaged)
             if (current := held_out(averaged)) < least:
                 best, least = average.clone(), current
-            if current < milestone - gain / self.size:
+            if current < milestone - gain:
                 milestone, last_gain = current, check
             if check - last_gain >= _PATIENCE:
                 break
         return _viewing(start, best)
 
-    def _losses(self, stack: Stack, loss: Loss, rows: Tensor) -> Tensor:
-        """Return the loss (K·b,) of each network on its own `rows` (K, b)."""
-        x = take_rows(self.x, rows.ravel()).view(len(self.x), *rows.shape).transpose(0, 1)
-        return loss(stack(x.contiguous()).transpose(0, 1).flatten(1), rows.ravel())
+    def _gradient(self, stack: Stack, loss: Loss, rows: Tensor, task_rows: int) -> Tensor:
+        """Return the flat gradient of each network's mean loss on its own `rows` (K, b)."""
+
+        @torch.enable_grad()
+        def gradients(networks: slice) -> tuple[Tensor, ...]:
+            some, own = stack.part(networks), rows[networks].ravel()
+            x = take_rows(self.x, own).view(len(self.x), len(some), -1).transpose(0, 1)
+            losses = loss(some(x.contiguous()).transpose(0, 1).flatten(1), own)
+            weights = take_rows(self.weights, own) / rows.shape[1]
+            return torch.autograd.grad(losses, some.weights, weights, materialize_grads=True)
+
+        parts = map_threads(gradients, even_slices(len(rows), max(task_rows // rows.shape[1], 1)))
+        return torch.cat([part.ravel() for same in zip(*parts, strict=True) for part in same])
 
     def _batches(self, size: int) -> Iterator[Tensor]:
         """Yield rows (K, size) for ever, each network passing through its own in turn."""
@@ -100,11 +115,17 @@ class Trainer:
     def _shuffled(self, rows: Tensor) -> Tensor:
         return rows[torch.randperm(len(rows), generator=self.generator, device=rows.device)]
 
-    def _held_out_loss(self, loss: Loss) -> Callable[[Stack], float]:
-        n, some = len(self.weights), self.checked_rows
-        predict = self.folds.unseen(self.x, some)
-        rows, weights = torch.arange(n, device=self.x.device)[some], self.weights[some].double()
-        return lambda stack: float(loss(predict(stack), rows).double() @ weights) / len(rows)
+    def _held_out_loss(self, loss: Loss, outputs: int, task_rows: int) -> Callable[[Stack], float]:
+        """Return a function that gives any networks' mean loss out of fold."""
+        checked = torch.arange(len(self.weights), device=self.x.device)[self.checked_rows(outputs)]
+        tasks = [checked[part] for part in even_slices(len(checked), task_rows)]
+        laid_out = [(rows, self.folds.unseen(self.x, rows)) for rows in tasks]
+
+        def total(stack: Stack, task: tuple[Tensor, Callable[[Stack], Tensor]]) -> float:
+            rows, predict = task
+            return float(loss(predict(stack), rows).double() @ self.weights[rows].double())
+
+        return lambda stack: sum(map_threads(partial(total, stack), laid_out)) / len(checked)
 
 
 class _Adam:
@@ -116,15 +137,12 @@ class _Adam:
     def __init__(self, start: Stack, settings: Network) -> None:
         self.flat = torch.cat([weight.ravel() for weight in start.weights])
         self.stack = _viewing(start, self.flat)
-        for weight in self.stack.weights:
-            weight.requires_grad_()
         self.rate, self.decay = settings.learning_rate, settings.weight_decay
         self.mean, self.square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
         self.steps = 0
 
-    def step(self, loss: Tensor) -> None:
-        parts = torch.autograd.grad(loss, self.stack.weights, materialize_grads=True)
-        gradient = torch.cat([part.ravel() for part in parts]).nan_to_num_(0, 0, 0)
+    def step(self, gradient: Tensor) -> None:
+        gradient = gradient.nan_to_num_(0, 0, 0)
         self.steps += 1
         self.mean.lerp_(gradient, 0.1)
         self.square.lerp_(gradient.square_(), 0.001)
@@ -143,8 +161,7 @@ def _viewing(stack: Stack, flat: Tensor) -> Stack:
 def _shrink_inputs(stack: Stack, amount: Tensor) -> None:
     """Take a group-lasso step: move each input's weights, as one, toward zero."""
     if stack.entry is not None:
-        entry = stack.entry.detach()
-        entry.mul_((1 - amount / _norms(entry)).clamp_min_(0))
+        stack.entry.mul_((1 - amount / _norms(stack.entry)).clamp_min_(0))
 
 
 def _adaptive_factor(stack: Stack) -> Tensor:
