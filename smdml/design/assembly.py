@@ -106,18 +106,22 @@ def _fit(
     recipe: Recipe, sample: Sample
 ) -> tuple[Recipe, tuple[Column, ...], list[Values], list[tuple[str, np.ndarray]]]:
     """Return the fitted recipe, the response, each side's values (W's last), and their gaps."""
-    outcomes = tuple(factor.observe(sample.y) for factor in recipe.outcomes)
+    counts = cell_counts = None
+    if "freq_weights" in sample.keywords:
+        counts = sample.keywords["freq_weights"].numbers()
+        cell_counts = counts[sample.case_of_cell]
+    outcomes = tuple(factor.observe(sample.y, counts) for factor in recipe.outcomes)
     gaps = list(_response_gaps(recipe, sample, outcomes))
     sides, values = [], list[Values]()
     for side in (recipe.t, *recipe.extra.values()):
-        terms, own = side.fit(sample.t, sample.n_cells)
+        terms, own = side.fit(sample.t, sample.n_cells, cell_counts)
         gaps += [(name, sample.any_cell(cells)) for name, cells in undefined(terms, own)]
         sides.append(terms)
         values.append(own)
         terms.require_levels()
     w = None
     if recipe.w is not None:
-        w, own = recipe.w.fit(sample.w, len(sample))
+        w, own = recipe.w.fit(sample.w, len(sample), counts)
         gaps += undefined(w, own)
         values.append(own)
     extra = dict(zip(recipe.extra, sides[1:], strict=True))

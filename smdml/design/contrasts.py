@@ -13,7 +13,7 @@ from smdml.design.design import Design
 from smdml.design.factors import Factor
 from smdml.design.matrices import right_sides, undefined
 from smdml.design.terms import Terms
-from smdml.design.wording import listing, suggestion
+from smdml.design.wording import count, listing, suggestion
 from smdml.exceptions import DataError, SmdmlError, SpecificationError
 
 _STEP = 1e-5  # As a share of a standard deviation.
@@ -63,6 +63,7 @@ def contrasts(
     at: str | Mapping[str, Any] | None = None,
     dummy: bool = False,
     variables: Collection[str] | None = None,
+    relative: bool = False,
 ) -> Iterator[Contrast]:
     """Yield the contrasts of each variable of T, through all the terms that it enters.
 
@@ -76,10 +77,12 @@ def contrasts(
         Whether a 0/1 number gets the change from 0 to 1, rather than a derivative.
     variables : names
         Only these.
+    relative : bool
+        Whether each derivative is to be multiplied by its variable, so that none is needed at 0.
     """
     design.require_data()
     _check_names(design, [*(variables or ()), *(at if isinstance(at, Mapping) else ())])
-    point = _Point(design, at)
+    point = _Point(design, at, relative)
     for name in design.recipe.variables if variables is None else variables:
         yield from point.contrasts(name, dummy)
 
@@ -114,7 +117,8 @@ def _check_names(design: Design, names: Collection[str]) -> None:
 class _Point:
     """The variables, and the factors' values, at which effects are evaluated."""
 
-    def __init__(self, design: Design, at: str | Mapping[str, Any] | None) -> None:
+    def __init__(self, design: Design, at: str | Mapping[str, Any] | None, relative: bool) -> None:
+        self.relative = relative
         self.design, self.sample, self.n = design, design.sample, design.sample.n_cells
         self.sides: list[Terms] = [design.recipe.t, *design.recipe.extra.values()]
         self.factors = {factor.name: factor for side in self.sides for factor in side.factors}
@@ -179,13 +183,27 @@ class _Point:
             with np.errstate(all="ignore"):
                 return (there - here) / (to - x)
 
-        try:
-            up, down = one_sided(x + h), one_sided(x - h)
-        except SmdmlError:  # A spline ends at its outer knots.
-            up, down = (one_sided(np.clip(x + s, seen.min(), seen.max())) for s in (h, -h))
-        up, down = np.where(np.isfinite(up), up, down), np.where(np.isfinite(down), down, up)
-        if not np.isfinite(up).all():
-            raise DataError(f"{factor.name} has no derivative in {name!r} at some rows.")
+        def both_sides(h: np.ndarray) -> np.ndarray:
+            try:
+                return np.stack([one_sided(x + s) for s in (h, -h)])
+            except SmdmlError:  # A spline ends at its outer knots.
+                ends = seen.min(), seen.max()
+                return np.stack([one_sided(np.clip(x + s, *ends)) for s in (h, -h)])
+
+        sides = both_sides(h)
+        defined = np.isfinite(sides)
+        lacking = ~defined.any(axis=0)
+        if not defined.all():  # At the edge of its domain, sqrt gets steeper as the step shrinks.
+            closer = np.abs(both_sides(h / 100))
+            floor = _STEP * self._spread(factor.name) / seen.std()
+            steep = (closer > 2 * np.abs(sides) + floor).any(axis=0) & ~defined.all(axis=0)
+            lacking |= steep & ~(self.relative & (x == 0))
+        if lacking.any():
+            raise DataError(
+                f"{factor.name} has no derivative in {name!r} in {count(lacking.any(axis=0).sum())}"
+                ". Choose a point with at=, leave it out with variables=, or use elasticities()."
+            )
+        up, down = np.where(defined, sides, sides[::-1])
         jumps = np.abs(up - down) * h > 100 * _STEP * self._spread(factor.name)
         return np.where(jumps, np.where(np.abs(up) < np.abs(down), up, down), (up + down) / 2)
 

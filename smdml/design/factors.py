@@ -25,6 +25,9 @@ from smdml.design.wording import count
 from smdml.exceptions import DataError, SmdmlError, SpecificationError
 
 Variables = Mapping[str, Column]
+Counts = np.ndarray | None  # Frequency weights.
+
+_MOST_REPEATED = 2**25
 
 
 class Categories(NamedTuple):
@@ -103,9 +106,9 @@ class Factor:
         """The name without ``by_alt``."""
         return self.name.removeprefix("by_alt(")[:-1] if self.by_alt else self.name
 
-    def fit(self, data: Variables, n: int) -> tuple[Factor, np.ndarray, Any]:
+    def fit(self, data: Variables, n: int, counts: Counts = None) -> tuple[Factor, np.ndarray, Any]:
         """Learn levels and transforms; return the fitted factor, its value and its contrast."""
-        factor = self._memorize(data)
+        factor = self._learn(data, counts)
         result, declared = factor._result(data, n)
         levels = None
         if isinstance(result, Column) and (declared or result.kind != "number"):
@@ -132,10 +135,10 @@ class Factor:
             return np.zeros((self.width, 0)) if self.levels is None else np.zeros(0, dtype=np.intp)
         return self._value(self._result(data, n)[0])
 
-    def observe(self, data: Variables) -> Column:
+    def observe(self, data: Variables, counts: Counts = None) -> Column:
         """Return the factor as a response: one column, missing wherever a variable is."""
         n = len(data[self.variables[0]])
-        result = self._memorize(data)._result(data, n)[0]
+        result = self._learn(data, counts)._result(data, n)[0]
         if not isinstance(result, Column):
             raise SpecificationError(f"The response {self.name!r} must be one column.")
         lacking = [c.missing for c in (result, *(data[v] for v in self.variables))]
@@ -197,6 +200,19 @@ class Factor:
             if labels and isinstance(error, (TypeError, ValueError)):
                 raise DataError(f"{labels[0].not_numbers()} ({problem})") from error
             raise SpecificationError(problem) from error
+
+    def _learn(self, data: Variables, counts: Counts) -> Factor:
+        """Take means, knots and their like from the rows as often as each counts."""
+        factor = self._memorize(data)
+        if counts is None or not (factor.transforms or factor.constants):
+            return factor
+        if counts.sum() > _MOST_REPEATED:
+            raise DataError(
+                f"{self.name} summarises the rows, which freq_weights repeat {counts.sum():,.0f} "
+                f"times; the most is {_MOST_REPEATED:,}. Make it a column first."
+            )
+        rows = np.repeat(np.arange(len(counts)), counts.astype(np.intp))
+        return self._memorize({name: data[name].take(rows) for name in self.variables})
 
     def _memorize(self, data: Variables) -> Factor:
         if self.code is None:

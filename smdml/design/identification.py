@@ -70,16 +70,31 @@ def check_against_w(design: Design, varying: Collection[str], fixed: Collection[
     """
     if design.w is None:
         return
+    _check_outcome(design, design.w)
     for side in _sides(design):
         free = set(varying)
         if side.terms.implied_intercept and design.available is None:
             free |= {_OWN_INTERCEPT} if free - set(side.regressors.names) else set()
         _check_formula(design, side, free, fixed)
         for cases in _looks(design, max(_GLANCE // 2, 10 * len(design.w))):
-            if not (found := _absorbed(_columns(design, side, fixed, cases), design.w, free)):
+            parts = _columns(design, side, fixed, cases), design.w, free
+            if not (found := _absorbed(*parts) or _monotone(*parts)):
                 break
         if found:
             raise _no_coefficient(*found)
+
+
+def _check_outcome(design: Design, w: np.ndarray) -> None:
+    """Refuse a W that holds the outcome, under its own name or another."""
+    outcomes, y = design.recipe.outcomes, design.response.values
+    named = design.formula and all(
+        name in design.sample.w for f in outcomes for name in f.variables
+    )
+    if named or (len(outcomes) == 1 and any(np.array_equal(y, x) for x in w[w[:, 0] == y[0]])):
+        raise IdentificationError(
+            f"The outcome {design.response_name!r} is also in W, where it would explain itself. "
+            "Keep only characteristics that the outcome does not affect."
+        )
 
 
 def _check_rank(design: Design, side: _Side, fixed: Collection[str]) -> None:
@@ -214,6 +229,21 @@ def _absorbed(columns: _Columns, w: np.ndarray, varying: set[str]) -> tuple[list
             if found := _dependent(left, sizes):
                 partners = [k for k in others[found[1]] if not constant[k]]
                 return [names[k] for k in (others[found[0]], *partners)], names[j]
+    return None
+
+
+def _monotone(columns: _Columns, w: np.ndarray, varying: set[str]) -> tuple[list[str], str] | None:
+    """Find a regressor that only rises, or falls, with a characteristic: a threshold, a log."""
+    names, values, cases = columns
+    constant = _is_constant(values)
+    if not any(names[j] in varying for j in np.flatnonzero(constant)):
+        return None
+    for x in w[:, cases]:
+        order = np.argsort(x)
+        steps, tied = np.diff(values[:, order]), np.diff(x[order]) == 0
+        follows = ((steps >= 0).all(axis=1) | (steps <= 0).all(axis=1)) & ~constant
+        if (follows := follows & ~steps[:, tied].any(axis=1)).any():
+            return [names[follows.argmax()]], _OWN_INTERCEPT
     return None
 
 

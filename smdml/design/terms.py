@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from smdml.design.factors import Factor, Variables
+from smdml.design.factors import Counts, Factor, Variables
 from smdml.design.wording import count, listing
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 
@@ -105,9 +105,9 @@ class Terms:
         """Return the terms for a model that has its own intercept, or needs none."""
         return replace(self, products=tuple(filter(None, self.products)), implied_intercept=True)
 
-    def fit(self, data: Variables, n: int) -> tuple[Terms, list[np.ndarray]]:
+    def fit(self, data: Variables, n: int, counts: Counts = None) -> tuple[Terms, list[np.ndarray]]:
         """Learn the factors and their coding; return the fitted terms and the factors' values."""
-        fits = [factor.fit(data, n) for factor in self.factors]
+        fits = [factor.fit(data, n, counts) for factor in self.factors]
         factors = tuple(factor for factor, _, _ in fits)
         self._check_size(factors, n)
         if self.from_array and all(factor.levels is None for factor in factors):

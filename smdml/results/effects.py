@@ -66,7 +66,7 @@ def get_margeff(
     by
         Groups, as in `by`.
     """
-    design, chosen = self.model.design, self._outcome(which or self.model.default_effect)
+    design, chosen = self.model.design, self._outcome(which)
     title = _TITLES[pick([method], list(_TITLES))[0]]
     if atexog is not None:
         if at not in (None, "overall"):
@@ -74,7 +74,7 @@ def get_margeff(
         columns = dict(enumerate(design.regressors.names))
         at = {columns.get(key, key): value for key, value in atexog.items()}
     grouping = Grouping.of(self, by)
-    moves = contrasts(design, at, dummy, _listed(variables))
+    moves = contrasts(design, at, dummy, _listed(variables), relative=method.endswith("ex"))
     rows = _Rows.of(grouping, chosen, moves, method)
     where = (
         "averaged over the sample" if at in (None, "overall") else f"with the regressors at {at}"
@@ -92,8 +92,8 @@ def elasticities(
     That is E[xⱼ ∂Pₖ/∂xⱼ] / E[Pₖ], in the row ``price[j] on k``. Outside choice models it is the
     elasticity of the average outcome. `which` and `by` are as in `get_margeff`.
     """
-    chosen, grouping = self._outcome(which or self.model.default_effect), Grouping.of(self, by)
-    moves = contrasts(self.model.design, variables=_listed(attribute))
+    chosen, grouping = self._outcome(which), Grouping.of(self, by)
+    moves = contrasts(self.model.design, variables=_listed(attribute), relative=True)
     rows = _Rows.of(grouping, chosen, moves, "dyex")
     if rows.discrete:
         raise SpecificationError(f"{rows.discrete} is no number, so it has no elasticity.")
