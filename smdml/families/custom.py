@@ -10,7 +10,7 @@ from torch import Tensor
 
 from smdml.exceptions import SpecificationError
 from smdml.families.base import Family
-from smdml.families.named import NamedColumns
+from smdml.families.named import NamedColumns, call
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,12 @@ class UserLikelihood(Family):
         """Return what the function does, if that is a value a row."""
         outcomes, regressors = y.double().T.tensor_split([self.outcome_size], 1)
         several = NamedColumns.of(outcomes, self.outcome_names)
-        values = self.function(
-            several if self.outcome_size > 1 else outcomes[:, 0],
-            NamedColumns.of(regressors, self.regressor_names),
-            NamedColumns.of(eta.double().T, self.param_names),
+        values = call(
+            self.function,
+            "loglike",
+            y=several if self.outcome_size > 1 else outcomes[:, 0],
+            t=NamedColumns.of(regressors, self.regressor_names),
+            theta=NamedColumns.of(eta.double().T, self.param_names),
         )
         rows = y.shape[1]
         if not torch.is_tensor(values) or values.shape != (rows,):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -41,3 +41,20 @@ class NamedColumns(Tensor):
         if name not in self.columns:
             raise SpecificationError(f"There is no {name!r} among {self.columns}.")
         return self.columns.index(name)
+
+
+def call(function: Callable[..., Any], label: str, **arguments: Tensor) -> Any:
+    """Call the user's `function` by position; if torch objects, say what it was given."""
+    try:
+        return function(*arguments.values())
+    except (RuntimeError, IndexError) as error:
+        given = [
+            f"{name} is ({', '.join(['n', *map(str, value.shape[1:])])})"
+            + (f" with columns {value.columns}" if isinstance(value, NamedColumns) else "")
+            for name, value in arguments.items()
+        ]
+        rows = len(next(iter(arguments.values())))
+        raise SpecificationError(
+            f"{label} failed on n = {rows} rows: {str(error).rstrip('.')}. Each row has its own "
+            f"theta: {'; '.join(given)}. Use torch's functions, not NumPy's."
+        ) from error

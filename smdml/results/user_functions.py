@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from smdml.exceptions import DataError, SpecificationError
-from smdml.families.named import NamedColumns
+from smdml.families.named import NamedColumns, call
 from smdml.likelihood.quantity import Target, target_gradient
 
 _PROBE_ROWS = 61
@@ -30,8 +30,8 @@ def user_target(
 
     def evaluate(theta: Tensor, rows: slice | Tensor) -> tuple[list[str], Tensor]:
         # Copies, since a function that works in place must not reach the fit.
-        arguments = NamedColumns.of(theta.T.clone(), names), regressors[rows].clone()
-        value = f(arguments[0], NamedColumns.of(arguments[1], columns))
+        t = NamedColumns.of(regressors[rows].clone(), columns)
+        value = call(f, repr(label), theta=NamedColumns.of(theta.T.clone(), names), t=t)
         return named_rows(value, label, (theta.shape[1],))
 
     def target(theta: Tensor, rows: slice | Tensor) -> Tensor:
