@@ -20,12 +20,11 @@ from smdml.exceptions import DataError
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """Each row's cluster, 0 ... count - 1, on ``design``: a new one if rows had no cluster."""
+    """Each row's position in ``ids``, on ``design``: a new one if rows had no cluster."""
 
     design: Design
     codes: np.ndarray
-    count: int
-    name: str
+    ids: np.ndarray
 
 
 class Lookup(NamedTuple):
@@ -46,7 +45,7 @@ def clusters(design: Design, groups: Any) -> Clusters:
     assert column.levels is not None
     if len(column.levels) < 2:
         raise DataError(f"{column.name!r} forms a single cluster; clustered errors need many.")
-    return Clusters(design, column.values, len(column.levels), column.name)
+    return Clusters(design, column.values, column.levels)
 
 
 def lookup(design: Design, what: Any, name: str = "groups") -> Lookup:
@@ -67,7 +66,9 @@ def projection(
     scope = Scope([*sample.source.names, *sample.w, *sample.t], env, len(sample.source.given))
     terms = scope.terms(formula)
     found = {name: lookup(design, scope.borrowed.get(name, name), name) for name in terms.variables}
-    terms, values = terms.fit({name: own.column for name, own in found.items()}, n)
+    terms, values = terms.fit(
+        {name: own.column for name, own in found.items()}, n, design.columns.get("freq_weights")
+    )
     for name, rows in undefined(terms, values):
         raise DataError(f"{name} is undefined in {count(rows.sum())} of the fit.")
     terms.require_levels()

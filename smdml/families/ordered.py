@@ -51,7 +51,8 @@ class OrderedLevels(Family):
 
     def cumulative(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(y ≤ j), shape (J, n)."""
-        return self.probabilities(y, eta).cumsum(0)
+        # Summed, the last is one but for rounding, on which regressors would have an effect.
+        return pad(self.probabilities(y, eta)[:-1].cumsum(0), (0, 0, 0, 1), value=1.0)
 
 
 @dataclass(frozen=True)

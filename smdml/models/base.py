@@ -26,7 +26,7 @@ from smdml.likelihood.indices import Block
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import MAXITER, Array, Optimum, maximize
 from smdml.models import options
-from smdml.models.review import binding_bounds, refuse_runaway, review
+from smdml.models.review import binding_bounds, crossed_bounds, refuse_runaway, review
 from smdml.models.specification import Self, Specification
 from smdml.network.settings import Network
 from smdml.results.fitted import Results, make_results
@@ -34,6 +34,8 @@ from smdml.results.protocol import Outcome
 
 LINEAR = Outcome("linear", "the linear index")
 _FEW_CLUSTERS = 30
+#: Seconds before a fit shows its progress.
+_PATIENCE = 2
 
 
 class Model(Specification):
@@ -54,11 +56,6 @@ class Model(Specification):
     def outcomes(self) -> Mapping[str, Outcome]:
         """What ``which=`` may name. The first is the default."""
         return {"mean": Outcome("mean", "the mean of the outcome, E[y]"), "linear": LINEAR}
-
-    @property
-    def default_effect(self) -> str | None:
-        """The default ``which=`` of marginal effects."""
-        return next(iter(self.outcomes), None)
 
     def loglike(self, params: Any) -> float:
         """Return the weighted log-likelihood, with the same `params` for every row."""
@@ -94,7 +91,7 @@ class Model(Specification):
 
         `rows` holds what else new rows need, such as ``exposure=``.
         """
-        if (which := which or self.default_effect or "mean") not in self.outcomes:
+        if (which := which or next(iter(self.outcomes), "mean")) not in self.outcomes:
             raise SpecificationError(f"which={which!r} is none of {list(self.outcomes)}.")
         theta, new = torch.from_numpy(self._vector(params, "params")), None
         if exog is not None:
@@ -147,11 +144,11 @@ class Model(Specification):
         settings = options.cross_fitting(seed, n_folds, n_rep, network, device, n_jobs)
         start = None if start_params is None else self._vector(start_params, "start_params")
         maxiter = options.whole_number(maxiter, "maxiter", 0)
-        model, sampling, cov_type = self._sampled(cov_type, cov_kwds)
+        model, sampling, cov_type, ids = self._sampled(cov_type, cov_kwds)
         fit, cautions = model._estimate(
             model.likelihood, sampling, cov_type, method, settings, start, maxiter, disp
         )
-        return model._results(fit, cov_type, cautions)
+        return model._results(fit, cov_type, cautions, ids)
 
     def refit(self, fit: Fit, y: Tensor, cov_type: str, seed: int) -> Fit:
         """Repeat `fit` on the outcomes `y` (c, n), with no warnings and no progress bar."""
@@ -185,9 +182,9 @@ class Model(Specification):
 
     def _sampled(
         self: Self, cov_type: str | None, cov_kwds: Mapping[str, Any] | None
-    ) -> tuple[Self, Sampling, str]:
-        """Return the model on the rows that have a cluster, their sampling, and the cov_type."""
-        model, design, codes = self, self.design, None
+    ) -> tuple[Self, Sampling, str, Any]:
+        """Return the model on the rows that have a cluster, their sampling, cov_type and ids."""
+        model, design, codes, ids = self, self.design, None, None
         design.require_data()
         weighted = "sampling weights" if "weights" in design.columns else None
         cov_type, groups = options.covariance(
@@ -195,12 +192,12 @@ class Model(Specification):
         )
         if groups is not None:
             clusters = designs.clusters(design, groups)
-            codes = torch.tensor(clusters.codes, dtype=torch.long)
+            codes, ids = torch.tensor(clusters.codes, dtype=torch.long), clusters.ids
             if clusters.design is not design:
                 model = self._from_design(clusters.design, self.keywords)
         weights, counts = model.likelihood.weights, model.design.columns.get("freq_weights")
         counted = torch.ones_like(weights) if counts is None else torch.tensor(counts)
-        return model, Sampling(weights, counted, codes), cov_type
+        return model, Sampling(weights, counted, codes), cov_type, ids
 
     def _estimate(
         self,
@@ -217,25 +214,22 @@ class Model(Specification):
         optimum = self._maximize(likelihood, start, maxiter, method)
         optimum, constraints, cautions = review(optimum, likelihood, self.constraints, names)
         optimum, likelihood = _profiled(optimum, likelihood)
-        if self.design.w is None or not constraints.varying.any():
-            attach = self._classical(method)
-            fit = attach(optimum, likelihood, constraints, sampling, cov_type != "nonrobust")
-            return fit, cautions + binding_bounds(optimum, names)
-        w = torch.from_numpy(self.design.w)
-        shape = "Training θ(W): {n} steps, {elapsed}"
-        with _Progress(bar_format=shape, delay=2, leave=False, disable=not disp) as bar:
-            while True:
+        while self.design.w is not None and constraints.varying.any():
+            w, shape = torch.from_numpy(self.design.w), "Training θ(W): {n} steps, {elapsed}"
+            with _Progress(bar_format=shape, delay=_PATIENCE, leave=False, disable=not disp) as bar:
                 parts = optimum, likelihood, constraints, sampling
-                fit = DebiasedFit.train(*parts, w, settings, bar.update)
-                self._check_averages(fit)
-                # A constant that crosses its bound is held there, as in the classical fit.
-                average = fit.coefficients.value.numpy()
-                inside = average.clip(constraints.low, constraints.high)
-                if not (binding := constraints.constant & (inside != average)).any():
-                    return fit, cautions
-                constraints = constraints.holding(binding, inside)
-                optimum = maximize(likelihood, constraints, optimum.theta, maxiter)
-                cautions += binding_bounds(replace(optimum, at_bound=binding), names)
+                debiased = DebiasedFit.train(*parts, w, settings, bar.update)
+            self._check_averages(debiased)
+            binding, inside = crossed_bounds(debiased)
+            if not binding.any():
+                return debiased, cautions
+            constraints = constraints.holding(binding, inside)
+            optimum = maximize(likelihood, constraints, optimum.theta, maxiter)
+            optimum, likelihood = _profiled(optimum, likelihood)
+            cautions += binding_bounds(replace(optimum, at_bound=binding), names)
+        attach = self._classical(method)
+        fit = attach(optimum, likelihood, constraints, sampling, cov_type != "nonrobust")
+        return fit, cautions + binding_bounds(optimum, names)
 
     def _check_averages(self, fit: DebiasedFit) -> None:
         """Raise if the debiased averages are no estimate."""
@@ -254,7 +248,7 @@ class Model(Specification):
         """Return what else this model has to warn of."""
         return []
 
-    def _results(self, fit: Fit, cov_type: str, cautions: list[SmdmlWarning]) -> Results:
+    def _results(self, fit: Fit, cov_type: str, cautions: list[SmdmlWarning], ids: Any) -> Results:
         cautions = cautions + [SmdmlWarning(text) for text in self._cautions(fit, cov_type)]
         if (groups := fit.sampling.n_clusters) and groups < _FEW_CLUSTERS:
             cautions.append(
@@ -265,7 +259,7 @@ class Model(Specification):
             )
         for caution in cautions:
             warnings.warn(caution, stacklevel=3)
-        return make_results(self, fit, cov_type, [str(caution) for caution in cautions])
+        return make_results(self, fit, cov_type, [str(caution) for caution in cautions], ids)
 
 
 class _Progress(tqdm):

@@ -90,12 +90,12 @@ class MNLogit(Model):
         """
         if self.design.w_names:
             raise SpecificationError("fit_regularized is for the classical model, without W.")
-        model, sampling, cov_type = self._sampled(cov_type, cov_kwds)
+        model, sampling, cov_type, ids = self._sampled(cov_type, cov_kwds)
         start = None if start_params is None else model._vector(start_params, "start_params")
         maxiter = options.whole_number(maxiter, "maxiter", 0)
         penalty = model._penalty(alpha)
         fit, cautions = model._ridge(model.likelihood, sampling, cov_type, penalty, start, maxiter)
-        return model._results(fit, cov_type, cautions)
+        return model._results(fit, cov_type, cautions, ids)
 
     def refit(self, fit: Fit, y: Tensor, cov_type: str, seed: int) -> Fit:
         if not isinstance(fit, RidgeFit):

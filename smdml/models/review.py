@@ -73,6 +73,18 @@ def refuse_runaway(fit: DebiasedFit, names: Sequence[str]) -> None:
         )
 
 
+def crossed_bounds(fit: DebiasedFit) -> tuple[Mask, Array]:
+    """Mark the parameters to hold at a bound, and return the averages moved inside their bounds.
+
+    A constant is held once it crosses, as in the classical fit. One that varies is held if its
+    whole interval lies beyond: an average at the bound puts every θ(W) there.
+    """
+    limits, average = fit.constraints, fit.coefficients.value.numpy()
+    inside = average.clip(limits.low, limits.high)
+    slack = np.where(limits.varying, 1.96 * fit.coefficients.root.norm(dim=1).numpy(), 0)
+    return (np.abs(average - inside) > slack) & ~limits.fixed, inside
+
+
 def binding_bounds(optimum: Optimum, names: Sequence[str]) -> list[SmdmlWarning]:
     """Return a warning for each bound that holds its parameter back."""
     return [

@@ -106,6 +106,13 @@ def welfare(
         )
     grouping, (likelihood, notes) = Grouping.of(self, by), _facing(self, new_data, avail)
     _check_price(self, price)
+    if self.params.iloc[position] > 0:
+        notes.append(
+            warn(
+                f"The coefficient of {price!r} is positive, so paying more counts as a gain and "
+                "the sign of this change is reversed. Check that it is a price, and exogenous."
+            )
+        )
     gain = difference(outcome(likelihood, "logsum"), outcome(self.fit.likelihood, "logsum"))
     notes = [f"The mean change in the log-sum, in the units of {price}.", *notes]
     estimate = grouping.average(in_money(gain, position))

@@ -104,6 +104,10 @@ class OLSResults(MeanResults):
         sampling = self.fit.sampling
         return (sampling.weights * (sampling.counts.sum() / sampling.weights.sum())).numpy()
 
+    @property
+    def _method(self) -> str:
+        return super()._method if self.has_w else "Least Squares"
+
     def _summary_rows(self) -> list[tuple[str, str]]:
         return [("R-squared", f"{self.rsquared:.4f}"), ("Root MSE", f"{self.scale**0.5:.5g}")]
 

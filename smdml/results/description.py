@@ -17,7 +17,7 @@ def sample_facts(results: Results) -> list[tuple[str, str]]:
     design = results.model.design
     facts = [
         ("Dep. Variable", results.model.endog_names),
-        ("Method", "Debiased ML" if results.has_w else "MLE"),
+        ("Method", results._method),
         ("No. Cases" if design.alternatives else "No. Observations", f"{results.nobs:.12g}"),
         ("Covariance Type", results.cov_type),
     ]
@@ -44,7 +44,7 @@ def fit_facts(results: Results) -> list[tuple[str, str]]:
     numbers = [
         ("Log-Likelihood", results.llf, ".3f"),
         ("LL-Null", results.llnull, ".3f"),
-        ("Pseudo R-squ.", results.prsquared, ".4f"),
+        ("Pseudo R-squ.", np.nan if hasattr(results, "rsquared") else results.prsquared, ".4f"),
         ("AIC", results.aic, ".3f"),
     ]
     facts = [(label, format(x, style)) for label, x, style in numbers if np.isfinite(x)]

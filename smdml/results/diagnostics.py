@@ -11,11 +11,12 @@ import pandas as pd
 import torch
 from scipy import stats
 
+from smdml.design.wording import listing
 from smdml.families.normal import CensoredNormal
+from smdml.inference.classical import ClassicalFit
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.debiased import DebiasedFit
 from smdml.inference.heterogeneity import heterogeneity
-from smdml.likelihood.newton import maximize
 from smdml.numerics import own_threads
 from smdml.results.description import sample_facts
 from smdml.results.summary import Printable, Report
@@ -46,8 +47,8 @@ class Diagnostics(Printable):
         For each parameter, the few rows (or clusters) that add most to its variance, and their
         share of it.
     fit
-        The log-likelihood out of fold, of θ(W) and of the classical model on the same folds, and
-        the gain with its standard error.
+        The log-likelihood out of fold, of θ(W), beside that of the classical estimate that it
+        starts from, and the gain with its standard error.
     bounds
         For each bounded parameter that varies, the share of rows near a bound, and whether the
         debiased average lies outside.
@@ -111,15 +112,23 @@ def test_heterogeneity(self: Results) -> pd.DataFrame:
 @own_threads()
 def doubts(results: Results) -> list[str]:
     """Return what the user should hear about a fit without asking."""
-    notes, fit = _censoring(results), results.fit
+    notes, fit = _censoring(results) + _single_clusters(results), results.fit
     if not isinstance(fit, DebiasedFit):
         return notes
     poor = _overlap(results, fit).iloc[:, -1]
     if len(poor := poor[poor > _POOR_ROWS]):
         notes.append(
             f"Poor overlap: given W, the data say almost nothing about {_shares(poor, 'rows')}. "
-            "There the regressor hardly varies given W, or the outcome is nearly certain, and "
-            "the average rests on extrapolation. Drop such rows with subset=, or use constant=."
+            "There the regressor hardly varies given W, or the outcome is nearly certain, so the "
+            "coefficient is not identified and its average rests on extrapolation. Use subset= "
+            "to keep the range of W in which both vary, or assume one coefficient for all W with "
+            "constant=."
+        )
+    if weak := _weak_constants(results, fit):
+        notes.append(
+            f"Given W, under {_LITTLE:.0%} of the information on {listing(weak)} is left: W nearly "
+            "determines the regressor, so its coefficient is barely or not identified. Keep it "
+            "on one side of the bar only."
         )
     influential = _influential(results)
     driven, top = influential.iloc[:, 0], len(influential.iloc[0, 1])
@@ -168,6 +177,36 @@ def _censoring(results: Results) -> list[str]:
     ]
 
 
+def _single_clusters(results: Results) -> list[str]:
+    """Warn of a regressor that only one cluster has: its scores add up to zero there."""
+    codes, design = results.fit.sampling.clusters, results.model.design
+    if codes is None:
+        return []
+    side, free = design.regressors, results.bse.to_numpy() > 0
+    seen = np.zeros((len(side.names), len(design)), bool)
+    for values, positions in zip(side.values, side.positions, strict=True):
+        for column, k in zip(values, positions, strict=True):
+            seen[k] |= column != 0
+    estimated = {
+        name
+        for term, names in side.terms.items()
+        if free[list(results.model.terms.get(term, ()))].any()
+        for name in names
+    }
+    alone = [
+        name
+        for name, rows in zip(side.names, seen, strict=True)
+        if name in estimated and rows.any() and np.ptp(codes.numpy()[rows]) == 0
+    ]
+    if not alone:
+        return []
+    return [
+        f"Only one cluster has a nonzero value of {listing(alone)}. The clustered standard error "
+        "of such a coefficient, and of an intercept beside it, can be far too small: treat it as a "
+        "control, and do not test it."
+    ]
+
+
 def _overlap(results: Results, fit: DebiasedFit) -> pd.DataFrame:
     varying = fit.constraints.varying
     information = fit.overlap()[varying.tolist()].double()
@@ -179,6 +218,16 @@ def _overlap(results: Results, fit: DebiasedFit) -> pd.DataFrame:
     return pd.DataFrame({k: v.numpy() for k, v in columns.items()}, results.params.index[varying])
 
 
+def _weak_constants(results: Results, fit: DebiasedFit) -> list[str]:
+    """Return the constants whose variance W inflates. `overlap` speaks only of what varies."""
+    if not (constant := fit.constraints.constant & ~fit.constraints.fixed).any():
+        return []
+    classical = ClassicalFit.at(fit.optimum, fit.likelihood, fit.constraints, fit.sampling, True)
+    before = classical.coefficients.covariance.diagonal().numpy()
+    weak = constant & (before > 0) & (before < _LITTLE * results.bse.to_numpy() ** 2)
+    return results.params.index[weak].tolist()
+
+
 def _influential(results: Results) -> pd.DataFrame:
     sampling, free = results.fit.sampling, results.bse.to_numpy() > 0
     terms = sampling.root(results.fit.influence[free.tolist()]).square()
@@ -188,8 +237,7 @@ def _influential(results: Results) -> pd.DataFrame:
         shares, units = shares / sampling.counts.clamp_min(1), int(results.nobs)
         unit, labels = "rows", results._rows
     else:
-        first_rows = np.unique(sampling.clusters.numpy(), return_index=True)[1]
-        unit, labels, units = "clusters of rows", results._rows[first_rows], len(first_rows)
+        unit, labels, units = "clusters", pd.Index(results.clusters), shares.shape[1]
     count = min(int(np.clip(units // 100, 1, len(_DRIVING_VARIANCE))), shares.shape[1])
     top = shares.topk(count)
     columns = {
@@ -201,14 +249,9 @@ def _influential(results: Results) -> pd.DataFrame:
 
 def _out_of_fold(fit: DebiasedFit) -> pd.DataFrame:
     likelihood, sampling = fit.likelihood, fit.sampling
-    partition = fit.splits[0].partition
-    pieces, classical = partition.spread(likelihood, fit.theta.clone())
-    for fold in partition.folds.codes.unique():
-        held_out = partition.folds.codes == fold
-        seen = pieces[(~held_out).nonzero()[:, 0]]
-        found = maximize(seen, fit.constraints, fit.optimum.theta)
-        classical[:, held_out] = torch.from_numpy(found.theta)[:, None]
-    classical = partition.collect(classical)
+    # The networks start from the classical estimate of all the rows. Against one that is refitted
+    # on each fold, they would gain even where they learn nothing.
+    classical = torch.from_numpy(fit.optimum.theta)
     both = [likelihood.profiled(theta).loglikeobs(theta) for theta in (fit.theta, classical)]
     rows = torch.stack([*both, both[0] - both[1]])
     mean, total = sampling.mean(rows), sampling.weights.sum()

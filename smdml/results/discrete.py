@@ -38,6 +38,10 @@ class MultinomialResults(CategoricalResults):
         names, outcomes = list(self.model.design.regressors.names), self.model.others
         return pd.DataFrame(self.params.to_numpy().reshape(len(outcomes), -1).T, names, outcomes)
 
+    @property
+    def _method(self) -> str:
+        return "Ridge" if hasattr(self.fit, "penalty") else super()._method
+
     def _summary_rows(self) -> list[tuple[str, str]]:
         return [("Base outcome", str(self.model.base))]
 

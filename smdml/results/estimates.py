@@ -293,11 +293,16 @@ def pick(names: Any, among: Sequence[str]) -> list[str]:
     """Return `names` as a list, all of `among` for None, and refuse any that is unknown."""
     if names is None:
         return list(among)
-    picked: list[Any] = list(dict.fromkeys(names if is_list_like(names) else [names]))
+    picked: list[Any] = list(names) if is_list_like(names) else [names]
     for name in picked or [None]:
+        if is_list_like(name):
+            raise SpecificationError(
+                f"One of {list(among)} is needed, not a {type(name).__name__}. Pass other "
+                "arguments by keyword."
+            )
         if name not in among:
             raise SpecificationError(f"There is no {name!r} among {list(among)}.")
-    return picked
+    return list(dict.fromkeys(picked))
 
 
 def _renamed(

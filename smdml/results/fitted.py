@@ -31,12 +31,14 @@ from smdml.results.target import Exponentiated, TargetResults
 from smdml.results.theta_plot import plot_theta
 
 
-def make_results(model: Model, fit: Fit, cov_type: str, notes: Sequence[str] = ()) -> Results:
+def make_results(
+    model: Model, fit: Fit, cov_type: str, notes: Sequence[str] = (), clusters: Any = None
+) -> Results:
     """Return the results of a new fit, and warn of whatever bears on trusting it.
 
     `notes` are the warnings that the model has given already. Every summary repeats both.
     """
-    results = model.results_class(model, fit, cov_type, notes)
+    results = model.results_class(model, fit, cov_type, notes, clusters)
     for note in doubts(results):
         warn(note)
         results.notes.append(note)
@@ -46,15 +48,18 @@ def make_results(model: Model, fit: Fit, cov_type: str, notes: Sequence[str] = (
 class Results(Estimates):
     """A fitted model. With W, `params` holds the debiased averages E[θ(W)].
 
-    Everything follows from the four arguments. A model adds to the summary by overriding
-    `_summary_rows`, `_summary_tables` and `_summary_notes`.
+    Everything follows from the arguments; `clusters` holds their ids. A model adds to the summary
+    by overriding `_method`, `_summary_rows`, `_summary_tables` and `_summary_notes`.
     """
 
     #: Cached statistics that need the rows and outlive them, under their keys in a saved file.
     _kept: ClassVar[Mapping[str, str]] = {"llnull": "llnull"}
 
-    def __init__(self, model: Model, fit: Fit, cov_type: str, notes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: Model, fit: Fit, cov_type: str, notes: Sequence[str] = (), clusters: Any = None
+    ) -> None:
         self.model, self.fit, self.cov_type, self.notes = model, fit, cov_type, list(notes)
+        self.clusters = clusters
 
     predict = prediction.predict
     predict_theta = prediction.predict_theta
@@ -133,8 +138,8 @@ class Results(Estimates):
 
     @property
     def llr_pvalue(self) -> float:
-        """Its p-value; NaN with W or sampling weights, under which it is not χ²."""
-        if self.has_w or "weights" in self.model.design.recipe.keywords:
+        """Its p-value; NaN with W, clusters or sampling weights, under which it is not χ²."""
+        if self.has_w or self.n_groups or "weights" in self.model.design.recipe.keywords:
             return math.nan
         return float(stats.chi2.sf(self.llr, self.df_model))
 
@@ -150,13 +155,16 @@ class Results(Estimates):
 
     @property
     def df_model(self) -> int:
-        """The number of free slopes."""
-        design, positions = self.model.design, self.model.terms
-        terms = [
-            term for side in (design.regressors, *design.extra.values()) for term in side.terms
-        ]
-        slopes = [k for t in terms if not t.endswith("Intercept") for k in positions.get(t, ())]
-        return int((~self.fit.constraints.fixed[slopes]).sum())
+        """The number of free slopes; as in statsmodels, a constant is assumed among the rest."""
+        design, positions, total = self.model.design, self.model.terms, 0
+        has_own = design.alternatives or design.recipe.t.implied_intercept
+        for side in (design.regressors, *design.extra.values()):
+            terms = [term for term in side.terms if not term.endswith("Intercept")]
+            slopes = [k for term in terms for k in positions.get(term, ())]
+            total += int((~self.fit.constraints.fixed[slopes]).sum())
+            if slopes and len(terms) == len(side.terms) and not has_own:
+                total -= len(slopes) // len(side.names)
+        return max(total, 0)
 
     @property
     def df_resid_inference(self) -> float:
@@ -188,6 +196,11 @@ class Results(Estimates):
         bare = type(self)(self.model.without_data(), fit, self.cov_type, notes)
         bare.__dict__.update({name: getattr(self, name) for name in self._kept.values()})
         return bare, estimates
+
+    @property
+    def _method(self) -> str:
+        """What the head of the summary calls the estimator."""
+        return "Debiased ML" if self.has_w else "MLE"
 
     def _summary_rows(self) -> list[tuple[str, str]]:
         """Return the model's own facts for the head of the summary."""
@@ -231,7 +244,7 @@ class Results(Estimates):
     def _outcome(self, which: str | None) -> Outcome:
         if not (outcomes := self.model.outcomes):
             raise SpecificationError(f"{self.model.title} names no outcome: use estimate(f).")
-        return outcomes[pick(which, list(outcomes))[0]]
+        return outcomes[pick(None if which is None else [which], list(outcomes))[0]]
 
     def _likelihood_of(self, design: Design) -> Likelihood:
         """Return the likelihood of other rows, in the family as it was fitted."""

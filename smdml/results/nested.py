@@ -78,6 +78,10 @@ class NestedResults(CategoricalResults):
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
+    @property
+    def _method(self) -> str:
+        return "Sequential ML" if self._is_sequential else super()._method
+
     def _summary_tables(self, alpha: float) -> list[pd.DataFrame]:
         return [self.nest_table(alpha).rename_axis("Nests: tests against 1")]
 

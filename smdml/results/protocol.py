@@ -59,11 +59,7 @@ class Model(Protocol):
 
     @property
     def outcomes(self) -> Mapping[str, Outcome]:
-        """What ``which=`` may name. The first is the default of `predict`."""
-
-    @property
-    def default_effect(self) -> str | None:
-        """The default ``which=`` of `get_margeff`; None where the model has no outcomes."""
+        """What ``which=`` may name. The first is the default."""
 
     @property
     def exponentiated(self) -> str | None:

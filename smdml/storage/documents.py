@@ -30,7 +30,7 @@ def describe(item: Any) -> Document:
         return describe(item.source) | {"target": target}
     if isinstance(item, Results):
         known = {key: vars(item)[name] for key, name in item._kept.items() if name in vars(item)}
-        results = _fields(item, "cov_type notes") | {"statistics": known}
+        results = _fields(item, "cov_type notes clusters") | {"statistics": known}
         return describe(item.model) | {"fit": _describe_fit(item.fit), "results": results}
     model = {"kind": type(item), "design": item.design, "response": item.endog.T}
     return {"model": model | {"attributes": _fields(item, MODEL_KEYS)}}
@@ -43,7 +43,9 @@ def rebuild(document: Document) -> Any:
         return model
     saved = document["results"]
     fit = _fit(model, **document["fit"])
-    results = model.results_class(model, fit, saved["cov_type"], saved["notes"])
+    results = model.results_class(
+        model, fit, saved["cov_type"], saved["notes"], saved.get("clusters")
+    )
     results.__dict__.update({results._kept[key]: x for key, x in saved["statistics"].items()})
     if "target" not in document:
         return results

@@ -71,7 +71,7 @@ def test_groups_line_up_however_they_are_given(df):
     design, kept = from_formula("y ~ x", df), df.village.drop(1003)
     for groups in ("village", df.village.to_numpy(), kept.tolist(), kept, df.village[::-1]):
         assert_array_equal(clusters(design, groups).codes, kept)
-    assert clusters(from_formula("y ~ x", df.set_index("village")), "village").count == 12
+    assert len(clusters(from_formula("y ~ x", df.set_index("village")), "village").ids) == 12
     with pytest.raises(DataError, match="single cluster"):
         clusters(design, np.ones(120))
 

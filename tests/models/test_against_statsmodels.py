@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.discrete import discrete_model
 from statsmodels.discrete.count_model import ZeroInflatedPoisson
 from statsmodels.othermod.betareg import BetaModel
 
@@ -158,3 +159,46 @@ def test_huge_counts_converge_though_rounding_blurs_the_log_likelihood(data, see
         result = model("y ~ x", data.assign(y=rng.poisson(mean * noise))).fit()
         assert result.converged and result.mle_retvals["iterations"] < 30
         assert (np.abs(result.params[:2] - [24, 1]) < 4 * result.bse[:2]).all()
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("Logit", "works"), ("MNLogit", "level")])
+def test_a_constant_is_no_slope_under_any_name(data, name, outcome):
+    dummies = np.eye(3)[data.repeats - 1]
+    for exog in (data[["x", "z"]].assign(const=1), np.c_[data.x, dummies]):
+        ours = getattr(smdml, name)(data[outcome], exog).fit()
+        theirs = getattr(discrete_model, name)(data[outcome], exog).fit(disp=0)
+        assert ours.df_model == theirs.df_model
+        assert ours.llr_pvalue == pytest.approx(theirs.llr_pvalue, rel=1e-4, abs=0)
+
+
+def test_terms_learn_from_rows_as_often_as_they_count(data, trips):
+    terms = "center(x) + I(z - z.mean()) + bs(age, df=4)"
+    for fit, formula, rows in [
+        (smf.ols, f"standardize(amount) ~ {terms}", data),
+        (smf.clogit, "mode ~ standardize(x) + by_alt(center(age))", trips),
+    ]:
+        ours = fit(formula, rows, freq_weights="repeats").fit()
+        repeated = fit(formula, rows.loc[rows.index.repeat(rows.repeats)]).fit()
+        assert_allclose(ours.summary_frame(), repeated.summary_frame(), rtol=1e-6, atol=1e-9)
+    with pytest.raises(smdml.DataError, match=r"center\(x\).*Make it a column"):
+        smf.ols("amount ~ center(x)", data, freq_weights=data.repeats * 10**9)
+
+
+def test_the_top_level_has_no_cumulative_effect(data):
+    effects = smf.ologit("level ~ x", data).fit().get_margeff("cumprob")
+    assert effects.params["x on 3"] == effects.bse["x on 3"] == 0
+
+
+@pytest.mark.usefixtures("quiet")
+def test_the_summary_names_the_estimator(data, trips):
+    nested = smf.nlogit("mode ~ x + z", trips, nests={"public": ["bus", "rail"]})
+    fits = {
+        "Least Squares": smf.ols("amount ~ x", data).fit(),
+        "Ridge": smf.mnlogit("level ~ x", data).fit_regularized(),
+        "Sequential ML": nested.fit(method="sequential"),
+        "MLE": nested.fit(),
+    }
+    for method, res in fits.items():
+        text = " ".join(str(res.summary()).split())
+        assert f"Method: {method}" in text
+        assert ("Pseudo" in text) == (method != "Least Squares")

@@ -208,3 +208,60 @@ def test_an_interrupted_fit_leaves_the_model_and_torch_as_they_were(data, monkey
     assert model.fit(disp=False).params.equals(before.params)
     assert torch.get_num_threads() == threads and torch.get_rng_state().equal(random)
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("formula", ["hours ~ x | hours + age", "hours ~ x | np.log1p(hours)"])
+def test_the_outcome_is_no_characteristic(data, formula):
+    with pytest.raises(smdml.IdentificationError, match="'hours' is also in W"):
+        smf.tobit(formula, data)
+    with pytest.raises(smdml.IdentificationError, match="is also in W"):
+        smdml.OLS(data.amount, data[["x"]], data[["age", "amount"]].to_numpy())
+    assert smf.ols("I(amount - z) ~ x | z", data).design.w_names == ("z",)
+
+
+@pytest.mark.parametrize("constant", [None, ["d"]])
+@pytest.mark.parametrize("made", [lambda age: (age > 0.3) * 1, lambda age: np.exp(-age)])
+def test_a_column_that_follows_a_characteristic_is_refused(data, made, constant):
+    data["age"] = data.age.round(1)
+    data["d"] = made(data.age)
+    for fit, outcome in [(smf.ols, "amount"), (smf.ologit, "level")]:
+        with pytest.raises(smdml.IdentificationError, match="'d' is determined by W"):
+            fit(f"{outcome} ~ x + d | z + age", data, constant=constant)
+
+
+def test_a_regressor_of_one_cluster_draws_a_warning(data):
+    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": "village"}}
+    data["pilot"], data["treated"] = (data.village == 3) * 1, (data.village < 20) * 1
+    with pytest.warns(smdml.SmdmlWarning, match="Only one cluster .* 'pilot'\\."):
+        smf.ols("amount ~ x + treated + pilot", data).fit(**clustered)
+    assert not smf.ols("amount ~ x + pilot", data, fixed={"pilot": 0}).fit(**clustered).notes
+
+
+def test_a_users_function_that_fails_is_told_the_shapes(data, trips):
+    def pooled(y, t, theta):
+        return -((y - t @ theta) ** 2)
+
+    with pytest.raises(smdml.SpecificationError, match=r"loglike failed.*theta is \(n, 2\)"):
+        smf.custom("amount ~ x", data, loglike=pooled, param_names=["a", "b"]).fit()
+    res = smf.clogit("mode ~ x + z", trips).fit()
+    with pytest.raises(smdml.SpecificationError, match=r"t is \(n, 4, 2\) with columns \['x', 'z"):
+        res.estimate(lambda theta, t: theta["x"] * t["x"])
+    with pytest.raises(smdml.SpecificationError, match="by keyword"):
+        res.predict(trips, trips.to_numpy())
+
+
+def test_a_root_has_an_elasticity_but_no_derivative_at_zero(data):
+    res = smf.ols("amount ~ np.sqrt(visits) + I(claims ** 1.5)", data).fit()
+    with pytest.raises(smdml.DataError, match=f"'visits' in {(data.visits == 0).sum()} rows"):
+        res.get_margeff()
+    _, root, power = res.params
+    effect = res.get_margeff(variables="claims").params.item()
+    assert effect == pytest.approx(1.5 * power * np.sqrt(data.claims).mean(), rel=0.01)
+    elasticity = root * np.sqrt(data.visits).mean() / 2 / data.amount.mean()
+    assert res.elasticities("visits").params.item() == pytest.approx(elasticity)
+
+
+def test_welfare_warns_of_a_price_that_attracts(trips):
+    res = smf.clogit("mode ~ x + z", trips).fit()
+    with pytest.warns(smdml.SmdmlWarning, match="'x' is positive"):
+        res.welfare(trips.assign(z_bus=trips.z_bus / 2), "x")

@@ -1,5 +1,6 @@
 """Results with W: θ(W), groups, the heterogeneity test, diagnostics and figures."""
 
+import pickle
 import warnings
 
 import matplotlib
@@ -120,9 +121,25 @@ def test_diagnostics_of_a_healthy_fit(df, res):
     assert not found.warnings and "Out of fold" in str(found)
     totals = found.fit["log-likelihood"]
     assert totals["theta(W)"] == pytest.approx(res.llf)
-    in_sample = sm.ols("y ~ x", df).fit().llf
-    assert in_sample - 15 < totals["classical"] < in_sample
+    assert totals["classical"] == pytest.approx(sm.ols("y ~ x", df).fit().llf)
     assert totals["gain"] > 5 * found.fit.loc["gain", "std err"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nothing_is_gained_where_nothing_varies(seed):
+    data = pd.DataFrame(np.random.default_rng(seed).normal(size=(600, 5)), columns=list("yxzuw"))
+    gain, error = smf.ols("y ~ x + z + u | w", data).fit(n_rep=1).diagnostics().fit.loc["gain"]
+    assert gain <= 2 * error + 1e-6
+
+
+def test_a_cluster_that_drives_an_error_is_named_by_its_id(df):
+    data = df.head(600).assign(town=[f"town {k % 40}" for k in range(600)])
+    data.loc[data.town == "town 17", "y"] += 50
+    with pytest.warns(SmdmlWarning, match=r"drive the standard error.*clusters \['town 17'\]"):
+        res = smf.ols("y ~ x | age", data).fit("cluster", {"groups": "town"}, n_rep=1)
+    loaded = pickle.loads(pickle.dumps(res))
+    assert loaded.diagnostics().influential.loc["Intercept", "clusters"] == ["town 17"]
+    assert b"town 17" not in pickle.dumps(res.without_data())
 
 
 def test_diagnostics_with_frequency_weights(df):
@@ -138,6 +155,12 @@ def test_poor_overlap_is_named_and_repeated(df):
     with pytest.warns(SmdmlWarning, match=r"overlap.*'d' \(\d+\.\d% of rows"):
         res = smf.ols("y ~ d | age", data).fit()
     assert "Poor overlap" in str(res.summary()) and "Poor overlap" in str(res.by("kids"))
+
+
+def test_a_constant_coefficient_that_w_absorbs_is_named(df):
+    data = df.head(800).assign(curve=df.age**2)
+    with pytest.warns(SmdmlWarning, match="information on 'curve' is left"):
+        smf.ols("y ~ x + curve | age", data, constant=["x", "curve"]).fit(n_rep=1)
 
 
 def test_a_row_that_drives_an_error_is_named(df):
