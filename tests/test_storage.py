@@ -160,7 +160,8 @@ def test_nothing_saved_names_a_class_of_ours(fitted):
     results = fitted[0]
     own = [name for name in members(saved(results)) if name.endswith(".pickle")]
     assert bool(own) == isinstance(results.model, smdml.CustomModel)
-    assert b"smdml." not in saved(results)
+    envelope, _, archived = saved(results).partition(b"PK")
+    assert envelope.count(b"smdml.") == 1 and b"restore" in envelope and b"smdml." not in archived
     texts = {text for _, text, _ in pickletools.genops(pickle.dumps(results))}
     paths = {text for text in texts if isinstance(text, str) and "." in text}
     assert paths - {"tests.models.conftest"} == {"smdml.storage"}
@@ -404,6 +405,19 @@ def test_a_bad_file_gets_a_clear_error(tobit, monkeypatch):
     for load in (lambda: smdml.load(io.BytesIO(content)), lambda: pickle.loads(pickled)):
         with pytest.raises(smdml.StorageError, match="Upgrade smdml"):
             load()
+
+
+def test_statsmodels_reads_a_saved_file(tobit, tmp_path):
+    from statsmodels.iolib.smpickle import load_pickle
+
+    tobit[0].save(path := tmp_path / "fit.pickle")
+    assert_same(from_rows(load_pickle(path)), from_rows(tobit[0]))
+
+
+def test_load_points_a_pickle_with_functions_to_pickle():
+    results = CASES[-1].model(draw(ROWS)).fit()
+    with pytest.raises(smdml.StorageError, match="read by pickle.load"):
+        smdml.load(io.BytesIO(pickle.dumps(results)))
 
 
 def test_what_cannot_be_pickled_is_named(tmp_path):

@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import io
+import pickle
 from typing import Any
 
 from smdml.results.storable import File, Storable
@@ -26,9 +27,19 @@ def load(fname: File) -> Any:
     return documents.rebuild(plain.decode(archive.read(fname)))
 
 
-def restore(content: bytes, objects: list[Any]) -> Any:
+def restore(content: bytes, objects: list[Any] | None = None) -> Any:
     """Return what was pickled. Every pickle names this function, so it must stay here."""
     return documents.rebuild(plain.decode(archive.read(io.BytesIO(content), objects)))
+
+
+class _Envelope:
+    """A zip inside a pickle, which statsmodels' ``load_pickle`` reads as it does its own files."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self.content,)
 
 
 class _Format:
@@ -38,14 +49,15 @@ class _Format:
 
     @staticmethod
     def save(item: Any, fname: File) -> None:
-        archive.write(fname, plain.encode(documents.describe(item)))
+        content = archive.pack(plain.encode(documents.describe(item)))
+        archive.write(fname, pickle.dumps(_Envelope(content), protocol=4))
 
     @staticmethod
     def reduce(item: Any) -> tuple[Any, ...]:
         # The caller's objects are left to the pickler at work: cloudpickle takes lambdas too.
-        state, content = plain.encode(documents.describe(item)), io.BytesIO()
-        archive.write(content, state._replace(objects=[]))
-        return restore, (content.getvalue(), [own.value for own in state.objects])
+        state = plain.encode(documents.describe(item))
+        content = archive.pack(state, objects=False)
+        return restore, (content, [own.value for own in state.objects])
 
 
 Storable._format = _Format

@@ -22,13 +22,10 @@ VERSION = 1
 _HEADER = "state.json"
 
 
-def write(fname: File, state: State) -> None:
-    """Write `state`. A file at the path is replaced only once the new one is complete."""
-    pickles = [_pickled(own) for own in state.objects]
+def write(fname: File, content: bytes) -> None:
+    """Write `content`. A file at the path is replaced only once the new one is complete."""
     if not isinstance(fname, str | os.PathLike):
-        # A zip is written out of order, which a stream such as gzip's does not allow.
-        _write(content := io.BytesIO(), state, pickles)
-        _binary(fname).write(content.getvalue())
+        _binary(fname).write(content)
         return
     path = Path(fname).expanduser().resolve()
     if not path.parent.is_dir():
@@ -36,7 +33,7 @@ def write(fname: File, state: State) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder) / path.name
         with draft.open("wb") as file:
-            _write(file, state, pickles)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if path.exists():
@@ -45,14 +42,16 @@ def write(fname: File, state: State) -> None:
 
 
 def read(fname: File, objects: list[Any] | None = None) -> State:
-    """Return what `write` wrote; with `objects`, those stand for the file's own."""
-    source: Any
+    """Return what `pack` was given; with `objects`, those stand for the file's own."""
     if isinstance(fname, str | os.PathLike):
-        source, name = Path(fname).expanduser(), repr(os.fspath(fname))
+        content, name = Path(fname).expanduser().read_bytes(), repr(os.fspath(fname))
     else:
-        source, name = io.BytesIO(_binary(fname).read()), "This file"
+        content, name = _binary(fname).read(), "This file"
     try:
-        with ZipFile(source) as archive:
+        if content.startswith(pickle.PROTO) and not content.endswith(pickle.STOP):
+            raise EOFError
+        # A zip is found from its end, so the pickle around it is passed over, not run.
+        with ZipFile(io.BytesIO(content)) as archive:
             header = json.loads(archive.read(_HEADER))
             if (version := header["smdml format"]) > VERSION:
                 raise StorageError(
@@ -63,7 +62,7 @@ def read(fname: File, objects: list[Any] | None = None) -> State:
                 np.load(io.BytesIO(archive.read(f"arrays/{k}.npy")), allow_pickle=False)
                 for k in range(header["arrays"])
             ]
-            names = header["objects"]
+            names = header["objects"] if objects is None else []
             pickles = [archive.read(f"objects/{k}.pickle") for k in range(len(names))]
     except (BadZipFile, KeyError, EOFError) as error:
         raise StorageError(
@@ -75,20 +74,23 @@ def read(fname: File, objects: list[Any] | None = None) -> State:
     return State(header["state"], arrays, list(map(_unpickled, names, pickles)))
 
 
-def _write(file: IO[bytes], state: State, pickles: list[bytes]) -> None:
+def pack(state: State, objects: bool = True) -> bytes:
+    """Return the zip of `state`; without `objects`, it only names them."""
+    pickles = [_pickled(own) for own in state.objects if objects]
     header = {
         "smdml format": VERSION,
         "arrays": len(state.arrays),
         "objects": [own.name for own in state.objects],
         "state": state.tree,
     }
-    with ZipFile(file, "w") as archive:
+    with ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr(_HEADER, json.dumps(header, separators=(",", ":")))
         for k, array in enumerate(state.arrays):
             with archive.open(f"arrays/{k}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
         for k, content in enumerate(pickles):
             archive.writestr(f"objects/{k}.pickle", content)
+    return file.getvalue()
 
 
 def _binary(file: IO[bytes]) -> IO[bytes]:
