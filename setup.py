@@ -44,6 +44,7 @@ setup(
         "lint": ["mypy", "ruff"],
         "test": [
             "hypothesis",
+            "mpmath",
             "pytest",
             "pytest-xdist",
             "setuptools>=70.1",

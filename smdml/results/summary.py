@@ -201,6 +201,9 @@ def summary_col(results: Sequence[Any], stars: bool = True, **options: Any) -> S
     if any(map(_clusters, results)):
         facts["Clusters"] = _clusters
     options.setdefault("info_dict", facts)
+    # Some versions of statsmodels would sort the rows by name.
+    names = (name for result in results for name in result.model.data.param_names)
+    options.setdefault("regressor_order", list(dict.fromkeys(names)))
     table = Summary2()
     made = summary2.summary_col(results, stars=stars, **options)
     table.add_df(made.tables[0], align="c")
