@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -68,9 +70,11 @@ def row_jacobian(outputs: Tensor, inputs: Tensor) -> Tensor:
 
     Rows are independent, so one backward pass gives an output's gradient in all of them.
     """
-    units = torch.eye(len(outputs), dtype=outputs.dtype, device=outputs.device)[:, :, None]
-    seeds = units.expand(-1, *outputs.shape)
-    return torch.stack([torch.autograd.grad(outputs, inputs, seed, True)[0] for seed in seeds])
+    # Scalars, since passing torch a seed makes it import sympy, which takes longer than a small fit.
+    totals = [outputs[j].sum() for j in range(len(outputs))]
+    return torch.stack(
+        [torch.autograd.grad(total, inputs, retain_graph=True)[0] for total in totals]
+    )
 
 
 @contextmanager
@@ -145,3 +149,18 @@ def cached_rows(
     if rows * width > budget:
         return work
     return join_chunks(work, rows, width, dim=0).__getitem__
+
+
+def to_device(value: T, device: str) -> T:
+    """Return `value` with its tensors and modules on `device`: itself, if they are there."""
+    held: Any = value
+    if isinstance(held, Tensor | torch.nn.Module):
+        return cast(T, held.to(device))
+    if isinstance(held, tuple):
+        parts = tuple(to_device(part, device) for part in held)
+        return value if all(map(operator.is_, parts, held)) else cast(T, parts)
+    if dataclasses.is_dataclass(held):
+        before = tuple(getattr(held, field.name) for field in dataclasses.fields(held))
+        after = to_device(before, device)
+        return value if after is before else type(value)(*after)
+    return value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 from smdml.exceptions import DataError, SpecificationError
 from smdml.inference.sampling import Sampling
@@ -25,18 +24,6 @@ class CrossFitting:
     device: str = "cpu"
     n_jobs: int | None = None
 
-    def __post_init__(self) -> None:
-        for name, least in (("seed", 0), ("n_folds", 2), ("n_rep", 1)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, Integral) and int(value) >= least):
-                raise SpecificationError(
-                    f"{name}={value!r} must be a whole number, {least} or more."
-                )
-        if not isinstance(self.network, Network):
-            raise SpecificationError(
-                "network= takes a smdml.Network, such as Network(hidden=(64, 32))."
-            )
-
     def settled(self, sampling: Sampling, constraints: Constraints) -> CrossFitting:
         """Return the settings with every choice made, or refuse data that cannot bear them."""
         parameters = int((~constraints.fixed).sum())
@@ -55,4 +42,4 @@ class CrossFitting:
         folds = min(folds, sampling.n_clusters or folds)
         # In a small sample the split matters most, and repeating it costs least.
         repeats = self.n_rep or min(max(3000 // rows, 1), 3)
-        return replace(self, n_folds=int(folds), n_rep=int(repeats))
+        return replace(self, n_folds=folds, n_rep=repeats)

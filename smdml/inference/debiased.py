@@ -25,7 +25,7 @@ from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Optimum
 from smdml.likelihood.quantity import Target
 from smdml.network.scaling import Scaling
-from smdml.numerics import own_threads
+from smdml.numerics import own_threads, to_device
 
 
 @dataclass(frozen=True)
@@ -52,43 +52,29 @@ class DebiasedFit(Fit):
 
         At least one parameter must vary. Raises a DataError if rows or clusters are too few.
         """
-        from joblib import Parallel, delayed
-
         settings = settings.settled(sampling, constraints)
-        assert settings.n_folds is not None and settings.n_rep is not None
         coordinates = Coordinates.around(optimum, constraints, sampling.weights)
         scaling = Scaling.of(w, find_jumps(w, likelihood, coordinates))
-        x = scaling(w)
-        rngs = np.random.default_rng(settings.seed).spawn(settings.n_rep)
-        partitions = [Partition.deal(sampling, settings.n_folds, rng) for rng in rngs]
-        splits = tuple(
-            Parallel(n_jobs=settings.n_jobs)(
-                delayed(Split.train)(
-                    partition, likelihood, sampling, x, coordinates, settings.network, tick
-                )
-                for partition in partitions
-            )
-        )
-        theta = _mean([split.partition.collect(split.theta) for split in splits])
+        inputs = to_device((likelihood, sampling, scaling(w), coordinates), settings.device)
+        splits = _cross_fit(*inputs, settings, tick)
+        found = _average(splits, inputs[1], _parameters, None, True)
+        splits, (estimate, influence) = to_device((splits, found), "cpu")
+        theta = _theta(splits)
         llf = float(likelihood.profiled(theta).loglikeobs(theta) @ likelihood.weights)
-        coefficients, influence = _average(splits, sampling, _parameters, None, True)
-        fixed = torch.from_numpy(constraints.fixed)
-        origin = torch.from_numpy(optimum.theta)
-        coefficients = Estimate(
-            origin.where(fixed, coefficients.value),
-            origin.where(fixed, coefficients.plugin),
-            coefficients.root * ~fixed[:, None],
-        )
+        # A fixed parameter is its value exactly, not a mean of it that has been rounded.
+        free, origin = torch.from_numpy(~constraints.fixed), coordinates.origin
+        value, plugin = (part.where(free, origin) for part in (estimate.value, estimate.plugin))
+        estimate = Estimate(value, plugin, estimate.root * free[:, None])
         fit = cls(
-            likelihood, constraints, sampling, optimum, coefficients, llf, settings, scaling, splits
+            likelihood, constraints, sampling, optimum, estimate, llf, settings, scaling, splits
         )
-        vars(fit)["influence"] = influence
+        vars(fit).update(theta=theta, influence=influence)
         return fit
 
     @cached_property
     @own_threads()
     def theta(self) -> Tensor:
-        return _mean([split.partition.collect(split.theta) for split in self.splits])
+        return _theta(self.splits)
 
     @cached_property
     @own_threads()
@@ -119,13 +105,33 @@ class DebiasedFit(Fit):
         return _average(self.splits, self.sampling, f, basis, of_w or basis is None)[0]
 
 
+def _cross_fit(
+    likelihood: Likelihood,
+    sampling: Sampling,
+    x: Tensor,
+    coordinates: Coordinates,
+    settings: CrossFitting,
+    tick: Callable[[], object],
+) -> tuple[Split, ...]:
+    from joblib import Parallel, delayed
+
+    assert settings.n_folds and settings.n_rep
+    rngs = np.random.default_rng(settings.seed).spawn(settings.n_rep)
+    partitions = (Partition.deal(sampling, settings.n_folds, rng) for rng in rngs)
+    rest = likelihood, sampling, x, coordinates, settings.network, tick
+    return tuple(Parallel(settings.n_jobs)(delayed(Split.train)(one, *rest) for one in partitions))
+
+
+def _theta(splits: Sequence[Split]) -> Tensor:
+    return _mean([split.partition.collect(split.theta) for split in splits])
+
+
 def _average(
     splits: Sequence[Split], sampling: Sampling, f: Target, basis: Tensor | None, of_w: bool
 ) -> tuple[Estimate, Tensor]:
     """Return the estimate and its centred influence values (k·q, n), averaged over the splits."""
     basis, dual = dual_basis(basis, sampling)
-    plugins, estimates, total = [], [], torch.zeros((), dtype=basis.dtype)
-    doubts = []
+    plugins, estimates, doubts, total = [], [], [], basis.new_zeros(())
     for split in splits:
         terms, doubt = corrected(split, f, dual, of_w)
         value, correction, remainder = map(split.partition.collect, terms)

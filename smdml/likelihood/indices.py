@@ -61,28 +61,33 @@ class Indices:
     def pullback(self, gradient: Tensor) -> Tensor:
         """Return each row's D′g, shape (..., p, n), from g (..., m, n)."""
         total = gradient.new_zeros(*gradient.shape[:-2], self.size, gradient.shape[-1])
-        for block, part in zip(self.blocks, self._split(gradient, -2), strict=True):
+        for block, part in zip(self.blocks, self._split(gradient), strict=True):
             slots = (part.unsqueeze(-2) * block.values).flatten(-3, -2)
             total.index_add_(-2, block.positions.ravel(), slots)
         return total
 
     def total_pullback(self, gradient: Tensor) -> Tensor:
         """Return Σᵢ D′g, shape (p,), from g (m, n)."""
-        total = gradient.new_zeros(self.size)
-        for block, part in zip(self.blocks, self._split(gradient, 0), strict=True):
-            total.index_add_(0, block.positions.ravel(), (block.values @ part[..., None]).ravel())
-        return total
+        terms = (values for block in self.blocks for values in block.values.unbind())
+        slots = torch.cat([values @ g for values, g in zip(terms, gradient.unbind(), strict=True)])
+        return gradient.new_zeros(self.size).index_add_(0, self._slots, slots)
 
     def total_hessian(self, hessian: Tensor) -> Tensor:
-        """Return Σᵢ D′hD, shape (p, p), from h (m, m, n)."""
-        total = hessian.new_zeros(self.size, self.size)
-        for block, part in zip(self.blocks, self._split(hessian, 0), strict=True):
-            for values, positions, row in zip(block.values, block.positions, part, strict=True):
-                for other, cells in zip(self.blocks, self._split(row, 0), strict=True):
-                    product = values @ (other.values * cells[:, None]).flatten(0, 1).T
-                    where = (positions[:, None], other.positions.ravel())
-                    total.index_put_(where, product, accumulate=True)
-        return total
+        """Return Σᵢ D′hD, shape (p, p), from a symmetric h (m, m, n)."""
+        upper = hessian.new_zeros(self.width, self.width)
+        index = slot = 0
+        for at, block in enumerate(self.blocks):
+            for j, values in enumerate(block.values.unbind()):
+                # Each index meets only itself and those after it.
+                later = [block.values[j:], *(other.values for other in self.blocks[at + 1 :])]
+                cells = hessian[index, index:, None].split_with_sizes([v.shape[0] for v in later])
+                products = [
+                    values @ (v * h).flatten(0, 1).T for v, h in zip(later, cells, strict=True)
+                ]
+                upper[slot : slot + values.shape[0], slot:] = torch.cat(products, 1)
+                index, slot = index + 1, slot + values.shape[0]
+        slots, total = self._slots, hessian.new_zeros(self.size, self.size)
+        return total.index_put_((slots[:, None], slots), upper.triu() + upper.triu(1).T, True)
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Indices:
         """Return the indices with `change` applied to each tensor of rows."""
@@ -94,5 +99,10 @@ class Indices:
             tuple(blocks), self.size, None if self.offset is None else change(self.offset)
         )
 
-    def _split(self, tensor: Tensor, dim: int) -> tuple[Tensor, ...]:
-        return tensor.split_with_sizes([len(block.values) for block in self.blocks], dim)
+    @property
+    def _slots(self) -> Tensor:
+        """The parameter of each term, index after index."""
+        return torch.cat([block.positions.ravel() for block in self.blocks])
+
+    def _split(self, tensor: Tensor) -> tuple[Tensor, ...]:
+        return tensor.split_with_sizes([len(block.values) for block in self.blocks], -2)

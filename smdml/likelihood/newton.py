@@ -114,6 +114,8 @@ def newton(
         # θ moves by no less than its last digit, which may be a fair part of a standard error.
         grain = min(float(np.abs(hessian.diagonal()) @ np.spacing(theta) ** 2), 1e-3 * unit)
         converged = decrement < _TOLERANCE * unit + 1e-6 * rounding + grain
+        # Once convergence is quadratic, the last step needs no evaluation to confirm it.
+        converged |= iteration > 0 and decrement < min(rounding, 1e-4 * previous, 1e-6 * unit)
         if converged and decrement > 1e-2 * previous:
             # Near a true maximum Newton's method is far faster than this.
             diverging = _flattening(

@@ -25,5 +25,5 @@ def target_gradient(f: Target, theta: Tensor, rows: slice | Tensor) -> tuple[Ten
             return value.detach(), row_jacobian(value, theta)
         # The pullback is linear in its seed, so differentiating it again gives the transpose.
         seed = torch.zeros_like(value, requires_grad=True)
-        (pulled,) = torch.autograd.grad(value, theta, seed, create_graph=True)
+        (pulled,) = torch.autograd.grad((value * seed).sum(), theta, create_graph=True)
         return value.detach(), row_jacobian(pulled, seed).transpose(0, 1)

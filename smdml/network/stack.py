@@ -49,7 +49,7 @@ class Stack(ABC):
             outputs = self(inputs)
             # Random signs make one backward pass serve for all outputs.
             coins = torch.randint(2, outputs.shape, generator=torch.Generator().manual_seed(0))
-            (gradient,) = torch.autograd.grad(outputs, inputs, (2 * coins - 1).to(outputs))
+            (gradient,) = torch.autograd.grad((outputs * (2 * coins - 1).to(outputs)).sum(), inputs)
         return gradient.square().mean((0, 2)).sqrt()
 
 

@@ -95,8 +95,8 @@ class Trainer:
             some, own = stack.part(networks), rows[networks].ravel()
             x = take_rows(self.x, own).view(len(self.x), len(some), -1).transpose(0, 1)
             losses = loss(some(x.contiguous()).transpose(0, 1).flatten(1), own)
-            weights = take_rows(self.weights, own) / rows.shape[1]
-            return torch.autograd.grad(losses, some.weights, weights, materialize_grads=True)
+            mean = losses @ take_rows(self.weights, own) / rows.shape[1]
+            return torch.autograd.grad(mean, some.weights, materialize_grads=True)
 
         parts = map_threads(gradients, even_slices(len(rows), max(task_rows // rows.shape[1], 1)))
         return torch.cat([part.ravel() for same in zip(*parts, strict=True) for part in same])
