@@ -110,9 +110,13 @@ def _cosines(x: Tensor, importance: Tensor, sample: slice, count: int) -> Featur
 
     def raw_waves(rows: slice) -> Tensor:
         values = x[:, rows][inputs].contiguous()
-        ranks = sum(torch.searchsorted(ordered, values, side=side) for side in ("left", "right"))
+        ranks = torch.searchsorted(ordered, values) + torch.searchsorted(
+            ordered, values, right=True
+        )
         position = ((values - low) / (high - low + 1e-6)).clamp(0, 1)
-        return torch.cos(frequencies * (ranks / (4 * ordered.shape[1]) + position / 2)[which])
+        return torch.cos(
+            frequencies * (position / 2).add(ranks, alpha=0.25 / ordered.shape[1])[which]
+        )
 
     spread, centre = torch.std_mean(raw_waves(sample), 1, keepdim=True)
     amplitudes = x.new_tensor([[size] for size, _ in terms])

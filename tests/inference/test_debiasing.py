@@ -1,0 +1,121 @@
+"""The correction, against the infeasible estimate that knows θ(W) and Λ(W)."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import smdml.formula.api as smf
+from smdml.inference.inverse import InverseNetworks
+from smdml.inference.remainder import Remainder
+from smdml.inference.split import Split
+from smdml.numerics import to_device
+from smdml.simulate import DESIGNS
+
+pytestmark = pytest.mark.filterwarnings("ignore::smdml.exceptions.SmdmlWarning")
+
+
+def fit(name, seed, n=None, **options):
+    sample = DESIGNS[name].draw(seed, n)
+    model = getattr(smf, sample.design.model)(sample.formula, sample.data, **sample.keywords)
+    return sample, model.fit(**sample.fit_keywords | options)
+
+
+def paired_bias(name, runs):
+    """Return the mean distance from the infeasible estimate, and the error, in bounds."""
+    gaps, errors = [], []
+    for seed in range(runs):
+        sample, results = fit(name, seed)
+        gaps.append(results.params - sample.infeasible())
+        errors.append(results.bse)
+    return (sum(values) / runs / DESIGNS[name].bound for values in (gaps, errors))
+
+
+@pytest.mark.parametrize("name", ["ols_confounded", "tobit_confounded", "constant_slope", "steps"])
+def test_averages_are_nearly_unbiased_and_efficient_under_confounding(name):
+    # One run's distance has a spread of about 0.35, so four put the mean within 0.35 of the bias.
+    bias, error = paired_bias(name, 4)
+    assert bias.abs().max() < 0.75
+    assert error.between(0.85, 1.2).all()
+
+
+def test_that_check_fails_with_one_average_lambda(monkeypatch):
+    root, balance = InverseNetworks.root, Split._balance
+    monkeypatch.setattr(InverseNetworks, "root", lambda self, out, c: root(self, 0 * out, c))
+    monkeypatch.setattr(Split, "_balance", lambda s, phi, *rest: balance(s, phi[:, :1], *rest))
+    bias, _ = paired_bias("ols_confounded", 2)
+    assert abs(bias["t"]) > 1.5
+
+
+def test_without_the_second_order_term_sigma_is_too_large(monkeypatch):
+    build = Remainder.of
+
+    def nothing(*parts):
+        found = build(*parts)
+        return Remainder(found.coordinates, found.u, 0 * found.steps, 0 * found.scores)
+
+    monkeypatch.setattr(Remainder, "of", nothing)
+    bias, _ = paired_bias("tobit_confounded", 2)
+    assert bias["log_sigma"] > 0.75
+
+
+def test_a_shared_threshold_is_found():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"age": rng.integers(50, 80, 1500), "z": rng.normal(size=1500)})
+    data["t"] = 2.0 * (data.age >= 65) + rng.normal(size=1500)
+    data["y"] = data.t + 2.0 * (data.age >= 65) + rng.normal(size=1500)
+    results = smf.ols("y ~ t | age + z", data).fit(n_rep=1)
+    assert results.fit.scaling.thresholds[0] == 64.5
+    assert abs(results.params["t"] - 1) < 3 * results.bse["t"] < 0.1
+
+
+def test_counts_in_cells_are_dealt_across_folds_like_rows():
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame({"w": rng.integers(6, size=6000), "t": rng.integers(3, size=6000)})
+    rows["y"] = rng.logistic(size=6000) < 0.3 * rows.w - 1 + (0.2 * rows.w - 0.2) * rows.t
+    cells = rows.value_counts().reset_index()
+    whole = smf.logit("y ~ t | w", rows).fit()
+    counted = smf.logit("y ~ t | w", cells, freq_weights="count").fit()
+    assert ((counted.params - whole.params).abs() < 0.4 * whole.bse).all()
+    np.testing.assert_allclose(counted.bse, whole.bse, rtol=0.1)
+
+
+def test_a_regressor_that_w_determines_gets_a_wide_interval_and_a_warning():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"a": rng.uniform(0, 6, 1500), "e": rng.normal(size=1500)})
+    data["d"] = np.sin(data.a) + 0.02 * rng.normal(size=1500)
+    data["y"] = data.d + np.cos(2 * data.a) + data.e
+    with pytest.warns(UserWarning, match="overlap.*'d'"):
+        results = smf.ols("y ~ d | a", data).fit(n_rep=1)
+    assert results.bse["d"] > 10 * smf.ols("y ~ d", data).fit().bse["d"]
+
+
+def test_the_spread_across_splits_is_in_the_error():
+    _, results = fit("tobit_confounded", 0, 400, n_rep=3)
+    from_rows = np.sqrt((results.influence**2).sum()) / 400
+    assert (results.bse > from_rows).all() and (results.bse < 1.3 * from_rows).all()
+
+
+def test_a_fit_leaves_global_state_alone_and_repeats_exactly():
+    def state():
+        seeds = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist()  # noqa: NPY002
+        return seeds, torch.get_num_threads(), torch.get_default_dtype()
+
+    before, first = state(), fit("logit_confounded", 0, 400, n_rep=1)[1]
+    assert state() == before
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.no_grad():
+            second = fit("logit_confounded", 0, 400, n_rep=1)[1]
+    finally:
+        torch.set_default_dtype(before[-1])
+    assert first.params.equals(second.params) and first.theta.equals(second.theta)
+
+
+def test_every_tensor_of_a_split_moves_to_the_device():
+    (split,) = fit("nlogit_confounded", 0, 600, n_rep=1)[1].fit.splits
+    moved = to_device(split, "meta")
+    block, networks = moved.likelihood.indices.blocks[0], moved.networks
+    tensors = [moved.x, moved.partition.folds.codes, block.positions, networks.coordinates.axes]
+    assert all(tensor.is_meta for tensor in [*tensors, *networks.stack.weights])
+    assert to_device(split, "cpu") is split and not split.x.is_meta

@@ -1,0 +1,73 @@
+"""Folds, inputs and training, on losses that know no model."""
+
+import numpy as np
+import pytest
+import torch
+
+from smdml.network.folds import Folds
+from smdml.network.scaling import Scaling
+from smdml.network.settings import Network
+from smdml.network.training import Trainer
+from smdml.numerics import own_threads
+
+
+def trainer(n, inputs=6, count=10):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(inputs, n, generator=generator)
+    folds = Folds(torch.randperm(n, generator=generator) % count, count)
+    return Trainer(x, torch.ones(n), n, folds, generator, lambda: None)
+
+
+def squared_error(y):
+    return lambda outputs, rows: 0.5 * (outputs[0] - y[rows]) ** 2
+
+
+@pytest.mark.parametrize("count", [2, 5, 10])
+def test_no_row_is_predicted_by_a_network_that_trained_on_it(count):
+    folds = trainer(103, count=count).folds
+    trained = torch.zeros(count, 103)
+    for network, rows in enumerate(folds.training_rows()):
+        trained[network, rows] = 1
+
+    def has_seen(x):
+        return trained.gather(1, x[:, 0].long())[:, None]
+
+    assert folds.unseen(torch.arange(103.0)[None], slice(None))(has_seen).sum() == 0
+    assert (trained.sum(0) == count - folds.held).all()
+
+
+def test_training_finds_a_curve_and_drops_the_other_inputs():
+    own = trainer(2000)
+    truth = torch.sin(1.5 * own.x[0])
+    y = truth + 0.5 * torch.randn(2000, generator=own.generator)
+    stack = own.train(squared_error(y), 1, Network())
+    error = own.folds.unseen(own.x, slice(None))(stack)[0] - truth
+    sensitivity = stack.sensitivity(own.x)
+    assert error.square().mean().sqrt() < 0.1
+    assert sensitivity[1:].max() < 0.1 * sensitivity[0]
+
+
+def test_large_steps_give_the_same_networks_on_any_number_of_threads():
+    def train(threads):
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        try:
+            with own_threads():
+                own = trainer(1000, inputs=2)
+                return own.train(squared_error(own.x[0]), 150, Network(hidden=()), gain=100)
+        finally:
+            torch.set_num_threads(before)
+
+    one, two = train(1), train(2)
+    assert one.weights[0].abs().max() > 0.5
+    assert all(map(torch.equal, one.weights, two.weights))
+
+
+def test_inputs_are_bounded_and_free_of_units():
+    z = np.random.default_rng(0).standard_normal((3, 1000))
+    w = torch.tensor(np.stack([z[0], np.exp(1.5 * z[1]), z[2] > 2.5]))
+    w[0, 0] = 1e9
+    x, other = (Scaling.of(values, [])(values) for values in (w, 1e6 * w + 7))
+    torch.testing.assert_close(x, other, atol=1e-4, rtol=0)
+    assert x.abs().max() <= 6.1 and 0.8 < x[0].std() < 1.3
+    assert len(x) == 4 and np.corrcoef(x[3], z[1])[0, 1] > 0.99
