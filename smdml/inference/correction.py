@@ -31,10 +31,8 @@ def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> tuple[Tensor
         return lambda rows: (matrices(rows)[:, :, None] * dual[rows, None, :, None]).flatten(2)
 
     own = cached_rows(whitened, n, width)
-    if of_w:
-        given_w = times_dual(_given_w(split, own) if _reads_rows(split, f) else own)
-    else:
-        given_w = _given_w(split, times_dual(own))
+    # Smoothed even where it is a function of θ̂ alone: it would carry θ̂'s noise into α.
+    given_w = times_dual(_given_w(split, own)) if of_w else _given_w(split, times_dual(own))
 
     def first_alpha(rows: slice) -> Tensor:
         root = split.root(rows)[:, :, : coordinates.varying]
@@ -57,18 +55,6 @@ def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> tuple[Tensor
         return torch.stack([value(split.theta[:, rows]), first, second + remainder(value, rows)])
 
     return join_chunks(terms, n, width), doubt
-
-
-def _reads_rows(split: Split, f: Target) -> bool:
-    """Say whether f's gradient depends on the row's regressors, and not only on its θ."""
-    n = len(split.likelihood)
-    rows = torch.arange(0, n, 1 + n // 2000, device=split.x.device)
-    own, other = (
-        target_gradient(f, split.theta[:, rows], split.partition.source(these))[1]
-        for these in (rows, rows.roll(len(rows) // 2 | 1))
-    )
-    scale = own.abs().amax(2, keepdim=True)
-    return bool(((own - other).abs() > 1e-4 * scale).any())
 
 
 def _given_w(split: Split, matrices: Matrices) -> Matrices:

@@ -11,7 +11,7 @@ same step with each fold's sign drawn at random: pure noise, of the same covaria
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -20,7 +20,6 @@ from torch.nn.functional import one_hot
 from smdml.inference.balance import Balance
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.theta import ThetaNetworks
-from smdml.likelihood.information import expected_information
 from smdml.likelihood.likelihood import Likelihood
 from smdml.network.folds import Folds
 from smdml.numerics import join_chunks
@@ -29,8 +28,8 @@ from smdml.numerics import join_chunks
 _STIFFNESS = 6.0
 #: Derivatives are central differences over this share of d and e.
 _REACH = 0.25
-#: Steps fade where their noise moves a row's indices further than an expansion holds.
-_TRUSTED_VARIANCE = 0.25
+#: Steps fade where their noise moves a row's likelihood further than an expansion holds.
+_TRUSTED_VARIANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -70,20 +69,15 @@ class Remainder:
 
         step, _ = balance.step(residuals, _STIFFNESS * balance.penalty)
 
-        some = slice(None, None, 1 + n // 2000)
-        eta = likelihood[some].indices(coordinates.theta(u[:, some]))
-        typical = expected_information(likelihood[some], eta)(slice(None)).mean(2)
-
         def steps(rows: slice) -> Tensor:
             by_fold, start = step(rows).chunk(2, 2)
             by_fold = by_fold * (count / (count - 1))
             d = torch.where(own(rows) == 1, start, by_fold).sum(2)
-            noise = (by_fold - by_fold.mean(2, keepdim=True)).permute(2, 1, 0)
-            e = (noise * signs[rows].T[:, None]).sum(0)
-            indices = replace(likelihood[rows].indices, offset=None)
-            moves = torch.stack([indices(coordinates.axes @ part) for part in noise])
-            variance = (typical @ moves * moves).sum((0, 1))
-            return torch.stack([d.T, e]) / torch.sqrt(1 + (variance / _TRUSTED_VARIANCE) ** 2)
+            noise = by_fold - by_fold.mean(2, keepdim=True)
+            e = (noise * signs[rows, None]).sum(2)
+            # Partly the row's own curvature; but that is nil in a row that seems certain.
+            variance = (noise * noise.lerp(balance.hessians(rows) @ noise, 0.75)).sum((1, 2))
+            return torch.stack([d.T, e.T]) / torch.sqrt(1 + (variance / _TRUSTED_VARIANCE) ** 2)
 
         found = join_chunks(steps, n, 2 * count * len(u) + 32)
         change = _expansion(likelihood.score_obs, coordinates, u, found)
