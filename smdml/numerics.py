@@ -70,7 +70,7 @@ def row_jacobian(outputs: Tensor, inputs: Tensor) -> Tensor:
 
     Rows are independent, so one backward pass gives an output's gradient in all of them.
     """
-    # Scalars, since passing torch a seed makes it import sympy, which takes longer than a small fit.
+    # Scalars: given a seed, torch imports sympy, which takes longer than a small fit.
     totals = [outputs[j].sum() for j in range(len(outputs))]
     return torch.stack(
         [torch.autograd.grad(total, inputs, retain_graph=True)[0] for total in totals]

@@ -10,6 +10,7 @@ from smdml.likelihood.constraints import Constraints
 from smdml.network.settings import Network
 
 MAX_PARAMETERS = 200
+MOST_REPEATS = 3
 _FOLDS = 10
 
 
@@ -41,5 +42,5 @@ class CrossFitting:
             )
         folds = min(folds, sampling.n_clusters or folds)
         # In a small sample the split matters most, and repeating it costs least.
-        repeats = self.n_rep or min(max(3000 // rows, 1), 3)
+        repeats = self.n_rep or min(max(3000 // rows, 1), MOST_REPEATS)
         return replace(self, n_folds=folds, n_rep=repeats)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.correction import corrected
-from smdml.inference.crossfitting import CrossFitting
+from smdml.inference.crossfitting import MOST_REPEATS, CrossFitting
 from smdml.inference.estimate import Estimate
 from smdml.inference.fit import Fit, dual_basis
 from smdml.inference.jumps import find_jumps
@@ -52,12 +52,16 @@ class DebiasedFit(Fit):
 
         At least one parameter must vary. Raises a DataError if rows or clusters are too few.
         """
-        settings = settings.settled(sampling, constraints)
+        by_default, settings = settings.n_rep is None, settings.settled(sampling, constraints)
         coordinates = Coordinates.around(optimum, constraints, sampling.weights)
         scaling = Scaling.of(w, find_jumps(w, likelihood, coordinates))
         inputs = to_device((likelihood, sampling, scaling(w), coordinates), settings.device)
         splits = _cross_fit(*inputs, settings, tick)
         found = _average(splits, inputs[1], _parameters, None, True)
+        if by_default and len(splits) < MOST_REPEATS and _hangs_on_one_unit(inputs[1], found[1]):
+            settings = replace(settings, n_rep=MOST_REPEATS)
+            splits += _cross_fit(*inputs, settings, tick, skip=len(splits))
+            found = _average(splits, inputs[1], _parameters, None, True)
         splits, (estimate, influence) = to_device((splits, found), "cpu")
         theta = _theta(splits)
         llf = float(likelihood.profiled(theta).loglikeobs(theta) @ likelihood.weights)
@@ -112,14 +116,21 @@ def _cross_fit(
     coordinates: Coordinates,
     settings: CrossFitting,
     tick: Callable[[], object],
+    skip: int = 0,
 ) -> tuple[Split, ...]:
     from joblib import Parallel, delayed
 
     assert settings.n_folds and settings.n_rep
-    rngs = np.random.default_rng(settings.seed).spawn(settings.n_rep)
+    rngs = np.random.default_rng(settings.seed).spawn(settings.n_rep)[skip:]
     partitions = (Partition.deal(sampling, settings.n_folds, rng) for rng in rngs)
     rest = likelihood, sampling, x, coordinates, settings.network, tick
     return tuple(Parallel(settings.n_jobs)(delayed(Split.train)(one, *rest) for one in partitions))
+
+
+def _hangs_on_one_unit(sampling: Sampling, influence: Tensor) -> bool:
+    """Say whether one row or cluster gives a quarter of a variance, so that its fold matters."""
+    terms = sampling.root(influence).square()
+    return bool((terms.amax(1) > 0.25 * terms.sum(1)).any())
 
 
 def _theta(splits: Sequence[Split]) -> Tensor:

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from smdml.inference.balance import Balance
 from smdml.inference.coordinates import Coordinates
@@ -25,7 +24,7 @@ from smdml.network.folds import Folds
 from smdml.numerics import join_chunks
 
 #: d is squared, so it is held tighter than α, in which only its mean matters.
-_STIFFNESS = 6.0
+_STIFFNESS = 4.0
 #: Derivatives are central differences over this share of d and e.
 _REACH = 0.25
 #: Steps fade where their noise moves a row's likelihood further than an expansion holds.
@@ -56,23 +55,20 @@ class Remainder:
         count, n, coordinates = folds.count, len(likelihood), networks.coordinates
         signs = _signs(n, count).to(u.device)
 
-        def own(rows: slice) -> Tensor:
-            return one_hot(folds.codes[rows], count)[:, None]
-
         # A fold's step must start from its own networks, on every row: other rows' out-of-fold
         # residuals have seen this fold. Both parts are measured from the mean of all networks.
         def residuals(rows: slice) -> Tensor:
             each = folds.by_fold(networks.each(x[:, rows])).permute(2, 1, 0)
             mean, hessians = each.mean(2, keepdim=True), balance.hessians(rows)
             pooled = scores[rows, :, None] - hessians @ (mean - u[:, rows].T[:, :, None])
-            return torch.cat([pooled * own(rows), hessians @ (mean - each)], 2)
+            return torch.cat([pooled * folds.indicators(rows), hessians @ (mean - each)], 2)
 
         step, _ = balance.step(residuals, _STIFFNESS * balance.penalty)
 
         def steps(rows: slice) -> Tensor:
             by_fold, start = step(rows).chunk(2, 2)
             by_fold = by_fold * (count / (count - 1))
-            d = torch.where(own(rows) == 1, start, by_fold).sum(2)
+            d = torch.where(folds.indicators(rows), start, by_fold).sum(2)
             noise = by_fold - by_fold.mean(2, keepdim=True)
             e = (noise * signs[rows, None]).sum(2)
             # Partly the row's own curvature; but that is nil in a row that seems certain.

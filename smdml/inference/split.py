@@ -12,6 +12,7 @@ from torch import Tensor
 
 from smdml.inference.balance import Balance, Matrices
 from smdml.inference.coordinates import Coordinates
+from smdml.inference.damping import damping
 from smdml.inference.features import LEADING, balancing_features
 from smdml.inference.inverse import InverseNetworks
 from smdml.inference.partition import Partition
@@ -97,8 +98,10 @@ class Split:
 
     @cached_property
     def scores(self) -> Tensor:
-        """Whitened scores at `theta`, shape (n, r)."""
-        return self.likelihood.score_obs(self.theta).T @ self.coordinates.axes
+        """Whitened scores at `theta`, shape (n, r), damped where a step would overshoot."""
+        scores = self.likelihood.score_obs(self.theta).T @ self.coordinates.axes
+        at = self.likelihood, self.coordinates, self.u, scores
+        return scores * damping(*at, self.partition.folds, self.balances[0])[:, None]
 
     @cached_property
     def root(self) -> Matrices:

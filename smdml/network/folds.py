@@ -33,6 +33,10 @@ class Folds:
         ahead = ((self.codes - k) % self.count for k in range(self.count))
         return [(distance >= self.held).nonzero()[:, 0] for distance in ahead]
 
+    def indicators(self, rows: slice) -> Tensor:
+        """Return (b, 1, K), true in each row's own fold."""
+        return self.codes[rows, None, None] == torch.arange(self.count, device=self.codes.device)
+
     def by_fold(self, outputs: Tensor) -> Tensor:
         """Turn each network's `outputs` (K, ...) into those that each fold is predicted by."""
         return torch.stack([outputs.roll(lag, 0) for lag in range(self.held)]).mean(0)

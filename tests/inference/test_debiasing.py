@@ -1,5 +1,7 @@
 """The correction, against the infeasible estimate that knows θ(W) and Λ(W)."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,7 +54,7 @@ def test_without_the_second_order_term_sigma_is_too_large(monkeypatch):
 
     def nothing(*parts):
         found = build(*parts)
-        return Remainder(found.coordinates, found.u, 0 * found.steps, 0 * found.scores)
+        return replace(found, steps=0 * found.steps, scores=0 * found.scores)
 
     monkeypatch.setattr(Remainder, "of", nothing)
     bias, _ = paired_bias("tobit_confounded", 2)
