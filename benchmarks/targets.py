@@ -134,10 +134,12 @@ def summarise_test(rows):
 
 def main():
     parser = study.parser(__doc__, runs=100)
-    parser.add_argument("--heterogeneity", action="store_true", help="study the test instead")
+    about = "study the test instead, on these designs or on the usual ones"
+    parser.add_argument("--heterogeneity", nargs="*", metavar="DESIGN", help=about)
     args = parser.parse_args()
-    if args.heterogeneity:
-        rows = study.collect(heterogeneity, [{"design": name} for name in HETEROGENEITY], args)
+    if args.heterogeneity is not None:
+        cases = [{"design": name} for name in args.heterogeneity or HETEROGENEITY]
+        rows = study.collect(heterogeneity, cases, args)
         study.report(rows, ["design", "test"], summarise_test)
     else:
         rows = study.collect(targets, [{"design": name} for name in TARGETS], args)

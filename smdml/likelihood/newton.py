@@ -115,7 +115,7 @@ def newton(
         grain = min(float(np.abs(hessian.diagonal()) @ np.spacing(theta) ** 2), 1e-3 * unit)
         converged = decrement < _TOLERANCE * unit + 1e-6 * rounding + grain
         # Once convergence is quadratic, the last step needs no evaluation to confirm it.
-        converged |= iteration > 0 and decrement < min(rounding, 1e-4 * previous, 1e-6 * unit)
+        converged |= iteration > 0 and decrement < min(rounding, 1e-4 * previous, 1e-8 * unit)
         if converged and decrement > 1e-2 * previous:
             # Near a true maximum Newton's method is far faster than this.
             diverging = _flattening(
