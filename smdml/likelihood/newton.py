@@ -57,7 +57,7 @@ def maximize(
         start = _warm_start(likelihood, constraints, maxiter)
     if start is None:
         start = first_guess(likelihood, constraints)
-    return newton(likelihood.totals, constraints, start, maxiter, unit)
+    return newton(likelihood.totals, constraints, start, maxiter, unit, len(likelihood))
 
 
 def first_guess(likelihood: Likelihood, constraints: Constraints) -> Array:
@@ -86,8 +86,9 @@ def newton(
     start: Array,
     maxiter: int = MAXITER,
     unit: float = 1.0,
+    rows: int = 1,
 ) -> Optimum:
-    """Maximise `objective`, in which one observation has the weight `unit`.
+    """Maximise `objective`, a sum over `rows` whose mean weight is `unit`.
 
     Each step solves for the parameters that no bound holds back, and is halved until it gains.
     Every rule is stated in standard errors, so units do not matter.
@@ -114,8 +115,8 @@ def newton(
         # θ moves by no less than its last digit, which may be a fair part of a standard error.
         grain = min(float(np.abs(hessian.diagonal()) @ np.spacing(theta) ** 2), 1e-3 * unit)
         converged = decrement < _TOLERANCE * unit + 1e-6 * rounding + grain
-        # Once convergence is quadratic, the last step needs no evaluation to confirm it.
-        converged |= iteration > 0 and decrement < min(rounding, 1e-4 * previous, 1e-8 * unit)
+        # Once convergence is quadratic, a step too short to change the Hessian is the last.
+        converged |= iteration > 0 and decrement < min(1e-13 * rows * unit, 1e-4 * previous)
         if converged and decrement > 1e-2 * previous:
             # Near a true maximum Newton's method is far faster than this.
             diverging = _flattening(
