@@ -139,6 +139,13 @@ def doubts(results: Results) -> list[str]:
             f"all the {unit} {worst}. The interval is unreliable: see diagnostics(), and look for "
             "outliers or poor overlap."
         )
+    # One Newton step of z standard errors leaves an error of the order of z² / √n of them.
+    steps = (results.params - results.plugin) / results.bse.where(results.bse > 0)
+    if far := list(steps.index[steps**2 > 2 * max(fit.sampling.effective_size, 400) ** 0.5]):
+        notes.append(
+            f"The correction moves {far} by up to {steps.abs().max():.0f} standard errors, too far "
+            "for it to be accurate. The networks fit poorly: look for outliers in the data."
+        )
     bounds = _bounds(results)
     near = bounds["share of rows near"]
     if len(near := near[near > _NEAR_ROWS]):

@@ -121,3 +121,23 @@ def test_every_tensor_of_a_split_moves_to_the_device():
     tensors = [moved.x, moved.partition.folds.codes, block.positions, networks.coordinates.axes]
     assert all(tensor.is_meta for tensor in [*tensors, *networks.stack.weights])
     assert to_device(split, "cpu") is split and not split.x.is_meta
+
+
+def test_one_extreme_choice_moves_the_average_no_further_than_maximisation_would():
+    rng, n = np.random.default_rng(3), 2000
+    data = pd.DataFrame({"w": rng.integers(4, size=n), "t": rng.normal(size=n)})
+    data["y"] = rng.logistic(size=n) < 0.5 * data.w - data.t
+    extreme = data.copy()
+    extreme.loc[0, ["t", "y"]] = 100.0, True
+
+    def by_cell(frame):
+        return np.mean(
+            [smf.logit("y ~ t", cell).fit().params["t"] for _, cell in frame.groupby("w")]
+        )
+
+    clean, pulled = (smf.logit("y ~ t | C(w)", frame).fit() for frame in (data, extreme))
+    assert 0 < pulled.params["t"] - clean.params["t"] < by_cell(extreme) - by_cell(data)
+    assert (clean.fit.settings.n_rep, pulled.fit.settings.n_rep) == (1, 3)
+    extreme.loc[0, "t"] = 400.0
+    with pytest.warns(UserWarning, match=r"correction moves \['t'\]"):
+        smf.logit("y ~ t | C(w)", extreme).fit()
