@@ -21,7 +21,7 @@ SHARED_CONTENDERS = {
     "statsmodels, formula": classical.statsmodels_formula,
     "statsmodels, arrays": classical.statsmodels_arrays,
 }
-REPEAT_SECONDS = 5.0
+REPEAT_SECONDS = 2.0
 RSS_UNITS_IN_A_GIB = 2**30 if sys.platform == "darwin" else 2**20
 
 
@@ -86,7 +86,7 @@ def all_rows():
 
 
 def measure(pickled, threads):
-    """Warm up on a small sample, then return the fastest of the calls that fill five seconds."""
+    """Warm up on a small sample, then return the fastest of the calls that fill two seconds."""
     contender, small, sample = cloudpickle.loads(pickled)
     with study.threads(threads):
         contender(small)
