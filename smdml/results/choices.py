@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.families.choice import LogitChoice
 from smdml.inference.estimate import Estimate
 from smdml.likelihood.likelihood import Likelihood
+from smdml.likelihood.quantity import Target
 from smdml.results.cautions import warn
 from smdml.results.estimates import pick
 from smdml.results.groups import Grouping
@@ -74,7 +76,7 @@ def wtp(
     grouping = Grouping.of(self, by)
     if kind == "mean":
         _check_price(self, price)
-        estimate = grouping.average(in_money(parameters(positions[:-1]), positions[-1]))
+        estimate = grouping.average(_in_money(self, parameters(positions[:-1]), positions[-1]))
         notes = [f"The average of -coefficient / {price}."]
     else:
         means, size = grouping.average(parameters(positions)), grouping.size
@@ -115,7 +117,7 @@ def welfare(
         )
     gain = difference(outcome(likelihood, "logsum"), outcome(self.fit.likelihood, "logsum"))
     notes = [f"The mean change in the log-sum, in the units of {price}.", *notes]
-    estimate = grouping.average(in_money(gain, position))
+    estimate = grouping.average(_in_money(self, gain, position))
     return grouping.table(estimate, ["welfare"], "Change in Consumer Surplus", notes)
 
 
@@ -154,6 +156,17 @@ def _also_in(results: Results, name: str) -> list[str]:
     """Return the other parameters whose terms hold `name`, such as ``price:income``."""
     word = re.compile(rf"(?<![\w.\[]){re.escape(name)}(?![\w.\]])")
     return [other for other in results._names if other != name and word.search(other)]
+
+
+def _in_money(results: Results, utility: Target, price: int) -> Target:
+    """Divide by the price coefficient, but not by values that θ̂ cannot tell from zero.
+
+    One person's θ̂ is some ten times as noisy as the average. Within that distance of zero, 1/θ̂ is
+    too curved to be corrected, so the ratio is extrapolated. The distance vanishes as rows grow.
+    """
+    mean = float(results.fit.sampling.mean(results.fit.theta[price]))
+    least = min(10 * results.bse.iloc[price], abs(mean) / 3)
+    return in_money(utility, price, math.copysign(least, mean))
 
 
 def _check_price(results: Results, price: str) -> None:

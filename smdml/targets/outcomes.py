@@ -36,9 +36,21 @@ def difference(high: Target, low: Target) -> Target:
     return lambda theta, rows: high(theta, rows) - low(theta, rows)
 
 
-def in_money(utility: Target, price: int) -> Target:
-    """Return `utility` over the marginal utility of money, −θ[price]."""
-    return lambda theta, rows: -utility(theta, rows) / theta[price]
+def in_money(utility: Target, price: int, least: float) -> Target:
+    """Return `utility` over the marginal utility of money, −θ[price].
+
+    Between `least` and zero, the ratio continues smoothly as its own reflection through `least`.
+    """
+
+    def ratio(theta: Tensor, rows: slice | Tensor) -> Tensor:
+        return -utility(theta, rows) / theta[price]
+
+    def f(theta: Tensor, rows: slice | Tensor) -> Tensor:
+        is_price = (torch.arange(len(theta)) == price)[:, None]
+        edge = theta.masked_fill(is_price & (theta * least < least**2), least)
+        return 2 * ratio(edge, rows) - ratio(2 * edge - theta, rows)
+
+    return f
 
 
 def stack(parts: Sequence[Target], size: int) -> Target:

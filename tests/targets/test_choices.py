@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
 import smdml.formula.api as smf
 from smdml.exceptions import SmdmlWarning
+from smdml.targets.outcomes import in_money, parameters
 
 MODES = ["bus", "car", "rail"]
 LONG = {"case": "id", "alt": "mode"}
@@ -175,3 +177,10 @@ def test_bad_input_is_named(df, res):
         res.shares(change=True)
     with pytest.raises(ValueError, match="log-sum"):
         smf.logit("chosen ~ price", df).fit().welfare(df, "price")
+
+
+def test_a_ratio_is_exact_away_from_zero_and_tame_near_it():
+    theta = torch.tensor([[-2.0, -0.5, -0.49, -0.01], [1.0, 1.0, 1.0, 1.0]]).double()
+    ratio = in_money(parameters([1]), 0, -0.5)(theta, slice(None))[0].numpy()
+    np.testing.assert_allclose(ratio[:3], [0.5, 2, 1 / 0.49], rtol=1e-3)
+    assert 2 < ratio[3] < 4
