@@ -115,7 +115,7 @@ class Design:
             sampled = self.selection(y, t)
             rows = np.flatnonzero(rng.random(len(groups)) < sampled)[:n]
             z, x, y, t, groups, weights = (a[..., rows] for a in (z, x, y, t, groups, 1 / sampled))
-        clustered = None if self.clusters is INDEPENDENT else groups
+        clustered = None if self.clusters == INDEPENDENT else groups
         frame = self.characteristics.observe(z)
         return Sample(self, seed, y.T, np.moveaxis(t, -1, 0), weights, clustered, frame, x)
 

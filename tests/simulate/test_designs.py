@@ -1,3 +1,4 @@
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -77,3 +78,7 @@ def test_the_custom_likelihood_is_a_logistic_density():
     loglike = DESIGNS["custom_confounded"].draw(0, n=1).keywords["loglike"]
     theta = {"Intercept": torch.tensor(1.0), "t": 2.0, "log_scale": torch.tensor(3.0).log()}
     assert loglike(torch.tensor(7.0), {"t": 3.0}, theta).exp() == pytest.approx(1 / 12)
+
+
+def test_a_copy_of_a_design_still_has_independent_rows():
+    assert copy.deepcopy(DESIGNS["ols_confounded"]).draw(0, 50).groups is None
