@@ -14,7 +14,6 @@ from scipy import stats
 from smdml.design.wording import listing
 from smdml.families.normal import CensoredNormal
 from smdml.inference.classical import ClassicalFit
-from smdml.inference.coordinates import Coordinates
 from smdml.inference.debiased import DebiasedFit
 from smdml.inference.heterogeneity import heterogeneity
 from smdml.numerics import own_threads
@@ -83,7 +82,7 @@ def diagnostics(self: Results) -> Diagnostics:
     rest = list(self.notes), sample_facts(self)
     if not isinstance(fit, DebiasedFit):
         return Diagnostics(empty, _influential(self), empty, empty, *rest)
-    tables = _overlap(self, fit), _influential(self), _out_of_fold(fit), _bounds(self)
+    tables = _overlap(self, fit), _influential(self), _out_of_fold(fit), _bounds(self, fit)
     return Diagnostics(*tables, *rest)
 
 
@@ -146,7 +145,7 @@ def doubts(results: Results) -> list[str]:
             f"The correction moves {far} by up to {steps.abs().max():.0f} standard errors, too far "
             "for it to be accurate. The networks fit poorly: look for outliers in the data."
         )
-    bounds = _bounds(results)
+    bounds = _bounds(results, fit)
     near = bounds["share of rows near"]
     if len(near := near[near > _NEAR_ROWS]):
         notes.append(
@@ -267,10 +266,10 @@ def _out_of_fold(fit: DebiasedFit) -> pd.DataFrame:
     return pd.DataFrame(columns, ["theta(W)", "classical", "gain"])
 
 
-def _bounds(results: Results) -> pd.DataFrame:
-    fit, limits = results.fit, results.fit.constraints
+def _bounds(results: Results, fit: DebiasedFit) -> pd.DataFrame:
+    limits = fit.constraints
     bounded = ((np.isfinite(limits.low) | np.isfinite(limits.high)) & limits.varying).tolist()
-    softness = Coordinates.around(fit.optimum, limits, fit.sampling.weights).softness
+    softness = fit.splits[0].coordinates.softness
     low, high = (torch.from_numpy(side[bounded]) for side in (limits.low, limits.high))
     theta, average = fit.theta[bounded], fit.coefficients.value[bounded]
     # Within this distance, the map that keeps θ inside has lost over a third of its slope.
