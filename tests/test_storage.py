@@ -5,7 +5,6 @@ import dataclasses
 import gc
 import gzip
 import io
-import json
 import pickle
 import pickletools
 import subprocess
@@ -457,11 +456,11 @@ def test_the_keys_cover_every_field():
     assert set.union(*fits) == {*records.FIT_KEYS.split(), "likelihood", "splits"}
 
 
-@pytest.mark.parametrize("name", make.FILES)
+@pytest.mark.parametrize("name", make.EXPECTED)
 def test_stored_files_still_give_their_numbers(name):
     path = make.FOLDER / name
     results = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else smdml.load(path)
-    expected = json.loads((make.FOLDER / "expected.json").read_text())[name]
+    expected = make.EXPECTED[name]
     found = make.numbers(results)
     assert found.keys() == expected.keys()
     for key, values in expected.items():

@@ -29,30 +29,32 @@ Term = tuple[float, tuple[tuple[int, int], ...]]
 def balancing_features(x: Tensor, folds: Folds, theta: Stack, inverse: Stack, most: int) -> Tensor:
     """Return at most about `most` features, (n, F) in float32.
 
-    They are a constant, the outputs and hidden units of the networks for Λ, the inputs, and
-    cosines in the inputs that either network uses. Each block has a mean squared norm of one,
-    so a ridge penalty acts as a prior that favours its smooth members.
+    They are a constant, the outputs of the networks for Λ, the inputs, and cosines in the inputs
+    that either network uses and in Λ's leading output, which is often a propensity score. Each
+    block has a fixed mean squared norm, so a ridge penalty acts as a prior that favours its smooth
+    members.
     """
     n = x.shape[1]
-    sample = slice(None, None, 1 + n // _SAMPLE_ROWS)
+    sample, share = slice(None, None, 1 + n // _SAMPLE_ROWS), min(most / 160, 1)
     sizes = torch.stack([stack.sensitivity(x[:, :: 1 + n // 300]) for stack in (theta, inverse)])
-    importance = (sizes / (sizes.amax(1, keepdim=True) + 0.2)).amax(0) + 0.05
-    share = min(most / 200, 1)
-    linear = importance.argsort(descending=True, stable=True)[: max(int(50 * share), most - 150)]
+    # An input that the networks have dropped may still act as much as noise can hide.
+    importance = (sizes / (sizes.amax(1, keepdim=True) + 0.2)).amax(0) + max(8 / math.sqrt(n), 0.05)
+    linear = importance.argsort(descending=True, stable=True)[: max(int(50 * share), most - 110)]
 
-    def units(rows: slice) -> Tensor:
-        return inverse.units(x[:, rows].expand(len(inverse), -1, -1)).flatten(0, 1)
+    def outputs(rows: slice) -> Tensor:
+        # A fold's own networks share the errors of its θ̂; all networks together are less noisy.
+        together = inverse(x[:, rows].expand(len(inverse), -1, -1)).mean(0)
+        return (folds.unseen(x, rows)(inverse) + together) / 2
 
-    blocks = [
-        _components(lambda rows: folds.unseen(x, rows)(inverse), sample, LEADING - 1),
-        _components(units, sample, math.ceil(40 * share)),
-        _standardised(lambda rows: x[:, rows][linear], sample),
-        _standardised(_cosines(x, importance, sample, math.ceil(100 * share)), sample),
-    ]
+    leading = join_chunks(_components(outputs, sample, LEADING - 1), n, 16 * len(inverse))
+    inputs = torch.cat([x, leading[-1:] / leading[-1].std().clamp_min(1e-6)])
+    importance = torch.cat([importance, importance.new_ones(1)])
+    lines = _standardised(lambda rows: x[:, rows][linear], sample)
+    cosines = _standardised(_cosines(inputs, importance, sample, math.ceil(100 * share)), sample)
 
     def features(rows: slice) -> Tensor:
         constant = torch.full_like(x[:1, rows], 10.0)  # large, so that it is hardly penalised
-        return torch.cat([constant, *(block(rows) for block in blocks)]).T
+        return torch.cat([constant, leading[:, rows], lines(rows), 1.5 * cosines(rows)]).T
 
     return join_chunks(features, n, 100, dim=0)
 
@@ -65,7 +67,7 @@ def _standardised(block: Features, sample: slice) -> Features:
 
 
 def _components(block: Features, sample: slice, count: int) -> Features:
-    """Return the block's leading principal components, standardised."""
+    """Return the block's leading principal components, standardised, the largest last."""
     values = block(sample)
     centre = values.mean(1, keepdim=True)
     variances, vectors = torch.linalg.eigh(

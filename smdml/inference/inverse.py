@@ -16,9 +16,9 @@ from smdml.network.training import Trainer
 from smdml.numerics import join_chunks, take_rows
 
 _STEP = 0.35
-_NETWORK = Network(hidden=(24, 24))
+_NETWORK = Network(hidden=(20, 10))
 #: Balancing takes up the last, small errors in Λ, so training need not wait for them.
-_GAIN = 6.0
+_GAIN, _PATIENCE = 6.0, 6
 #: The information of more indices than the first is sketched to the rank of the second.
 _MOST_INDICES, _RANK = 6, 3
 _LOG_SCALE_LIMIT = 4.0
@@ -60,7 +60,7 @@ class InverseNetworks:
             scaled = left[:varying] * torch.exp(2 * log_scale) - 2 * log_scale
             return 0.5 * (scaled.sum(0) + left[varying:].sum(0))
 
-        return cls(trainer.train(loss, varying + len(column), _NETWORK, _GAIN), entries)
+        return cls(trainer.train(loss, varying + len(column), _NETWORK, _GAIN, _PATIENCE), entries)
 
     def variation(self, trainer: Trainer) -> float:
         """Return how far L moves with W: the root of its entries' summed variances."""

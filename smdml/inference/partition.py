@@ -70,6 +70,11 @@ class Partition:
         """Return the likelihood and the inputs of the pieces."""
         return replace(likelihood.map(self.take), weights=self.weights), self.take(x)
 
+    def sampling(self, of_rows: Sampling) -> Sampling:
+        """Return the sampling of the pieces."""
+        counts = self.take(of_rows.counts) * (1 if self.shares is None else self.shares)
+        return Sampling(self.weights, counts, of_rows.clusters)
+
     def collect(self, values: Tensor) -> Tensor:
         """Average the pieces' `values` (q, ·) within each row."""
         if self.rows is None or self.shares is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -26,6 +27,10 @@ class Sampling:
     counts: Tensor
     clusters: Tensor | None = None
 
+    def __getitem__(self, rows: slice | Tensor) -> Sampling:
+        clusters = None if self.clusters is None else self.clusters[rows]
+        return Sampling(self.weights[rows], self.counts[rows], clusters)
+
     @property
     def n_clusters(self) -> int | None:
         return None if self.clusters is None else int(self.clusters.max()) + 1
@@ -38,6 +43,17 @@ class Sampling:
     def mean(self, values: Tensor) -> Tensor:
         """Return the weighted mean of `values` (..., n)."""
         return values @ self.weights / self.weights.sum()
+
+    def dispersion(self, values: Tensor, x: Tensor) -> float:
+        """Return how many times noisier `values` (k, n) are than independent standard ones.
+
+        It is measured along some of the inputs `x` (d, n), and is at least 1.
+        """
+        ratios = []
+        for column in x[:: 1 + len(x) // 8].double():
+            along = (column - column.mean()) / column.std().clamp_min(1e-6)
+            ratios.append(self.root(values * along).square().sum(1))
+        return max(float(torch.cat(ratios).quantile(0.5)) * self.effective_size, 1.0)
 
     def root(self, influence: Tensor) -> Tensor:
         """Return R, with RR′ the covariance of the weighted mean of centred `influence` (q, n).

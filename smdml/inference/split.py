@@ -18,6 +18,7 @@ from smdml.inference.inverse import InverseNetworks
 from smdml.inference.partition import Partition
 from smdml.inference.remainder import Remainder
 from smdml.inference.sampling import Sampling
+from smdml.inference.signals import doubt_inputs
 from smdml.inference.theta import ThetaNetworks
 from smdml.likelihood.information import expected_information, observed_information
 from smdml.likelihood.likelihood import Likelihood
@@ -37,6 +38,8 @@ class Split:
     """Networks trained across one `partition`, whose pieces are the rows of all that follows.
 
     `x` (d, n) holds the networks' inputs; `features` (n, F) and `penalty` are for balancing.
+    The observed Hessians are taken `hindsight` of the way from the out-of-fold θ̂ to the mean of
+    all networks: out of fold, θ̂'s noise looks like a wrong likelihood, and narrows the intervals.
     """
 
     partition: Partition
@@ -46,6 +49,7 @@ class Split:
     inverse: InverseNetworks
     features: Tensor
     penalty: float
+    hindsight: float = 1.0
 
     @classmethod
     @own_threads()
@@ -61,10 +65,11 @@ class Split:
     ) -> Split:
         """Train θ(W), then Λ(W)⁻¹ at its out-of-fold values."""
         likelihood, x = partition.spread(likelihood, x)
-        folds, weights = partition.folds, partition.weights
+        folds, weights, sampling = partition.folds, partition.weights, partition.sampling(sampling)
         generator = torch.Generator(x.device).manual_seed(partition.seed)
         relative = (weights / weights.mean()).float()
-        trainer = Trainer(x, relative, float(weights.sum()), folds, generator, tick)
+        doubts = doubt_inputs(x, likelihood, coordinates, folds, sampling)
+        trainer = Trainer(x, doubts, relative, float(weights.sum()), folds, generator, tick)
         networks = ThetaNetworks.train(trainer, likelihood, coordinates, settings)
         u = networks.out_of_fold(x, folds)
         theta = coordinates.theta(u)
@@ -76,7 +81,7 @@ class Split:
         # So it is worth more where both vary with W, and less where the scores are noisy.
         signal = float(u.var(1).sum().sqrt()) * inverse.variation(trainer)
         scores = coordinates.axes.T @ likelihood.score_obs(theta)
-        penalty = _dispersion(scores, x, partition, sampling) / (min(signal, 0.4) + 0.03)
+        penalty = sampling.dispersion(scores, x) / (min(signal, 0.4) + 0.03)
         return cls(partition, likelihood, x, networks, inverse, features, penalty)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -120,13 +125,25 @@ class Split:
         The first are smooth and free of the outcome. The second keep the correction right when
         the likelihood is wrong.
         """
-        family, y = self.likelihood.family, self.likelihood.y
-        eta = self.likelihood.indices(self.theta)
+        likelihood, networks, x, u, hindsight = (
+            self.likelihood,
+            self.networks,
+            self.x,
+            self.u,
+            self.hindsight,
+        )
+        family = likelihood.family
 
         def observed(rows: slice) -> Tensor:
-            return observed_information(family, y[:, rows], eta[:, rows])
+            at, part = (
+                u[:, rows].lerp(networks.each(x[:, rows]).mean(0), hindsight),
+                likelihood[rows],
+            )
+            return observed_information(
+                family, part.y, part.indices(networks.coordinates.theta(at))
+            )
 
-        expected = expected_information(self.likelihood, eta)
+        expected = expected_information(likelihood, likelihood.indices(self.theta))
         balances = [self._balance(self.features, expected, self.penalty)]
         if not family.canonical:
             balances.append(self._balance(self.features[:, :LEADING], observed, _OBSERVED_PENALTY))
@@ -175,15 +192,3 @@ class Split:
 
         cached = cached_rows(hessians, len(features), axes.numel(), _HESSIAN_VALUES)
         return Balance(features, cached, directions, self.partition.weights, varying, penalty)
-
-
-def _dispersion(scores: Tensor, x: Tensor, partition: Partition, sampling: Sampling) -> float:
-    """Return how many times noisier the scores (r, n) are than the likelihood says, at least 1.
-
-    Clusters and a wrong likelihood both raise it. It is measured along some of the inputs.
-    """
-    ratios = []
-    for column in x[:: 1 + len(x) // 8].double():
-        along = (column - column.mean()) / column.std().clamp_min(1e-6)
-        ratios.append(sampling.root(partition.collect(scores * along)).square().sum(1))
-    return max(float(torch.cat(ratios).quantile(0.5)) * sampling.effective_size, 1.0)

@@ -68,8 +68,9 @@ def refuse_runaway(fit: DebiasedFit, names: Sequence[str]) -> None:
     reach = 10 * error + fit.splits[0].coordinates.axes.norm(dim=1)
     if (lost := ~(correction <= reach).numpy() & ~fit.constraints.fixed).any():
         raise IdentificationError(
-            f"{listed(names, lost)}: too weakly identified given W for a valid correction. Hold "
-            "some parameters with constant= or fixed=, or use fewer characteristics."
+            f"{listed(names, lost)}: too weakly identified given W for a valid correction. Look "
+            "for outliers in the regressors, hold some parameters with constant= or fixed=, or use "
+            "fewer characteristics."
         )
 
 

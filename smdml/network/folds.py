@@ -41,15 +41,23 @@ class Folds:
         """Turn each network's `outputs` (K, ...) into those that each fold is predicted by."""
         return torch.stack([outputs.roll(lag, 0) for lag in range(self.held)]).mean(0)
 
-    def unseen(self, x: Tensor, rows: slice | Tensor) -> Callable[[Stack], Tensor]:
-        """Lay out the `rows` of `x` (d, n) for any networks to predict out of fold, (o, b)."""
+    def training_sums(self, sums: Tensor) -> Tensor:
+        """Turn `sums` (K, ...) over each fold into sums over each network's training rows."""
+        return sums.sum(0) - sum(sums.roll(-lag, 0) for lag in range(self.held))
+
+    def laid_out(self, x: Tensor, rows: slice | Tensor = slice(None)) -> tuple[Tensor, Tensor]:
+        """Return the `rows` of `x` (d, n) by fold, (K, d, ·) padded with 0, and their places."""
         codes = self.codes[rows]
         sizes = torch.bincount(codes, minlength=self.count)
         longest, (ordered, order) = int(sizes.max()), codes.sort(stable=True)
         rank = torch.arange(len(codes), device=codes.device) - (sizes.cumsum(0) - sizes)[ordered]
         place = torch.empty_like(order).index_copy_(0, order, ordered * longest + rank)
         padded = x.new_zeros(len(x), self.count * longest).index_copy_(1, place, x[:, rows])
-        by_fold = padded.view(len(x), self.count, longest).transpose(0, 1)
+        return padded.view(len(x), self.count, longest).transpose(0, 1), place
+
+    def unseen(self, x: Tensor, rows: slice | Tensor) -> Callable[[Stack], Tensor]:
+        """Lay out the `rows` of `x` (d, n) for any networks to predict out of fold, (o, b)."""
+        by_fold, place = self.laid_out(x, rows)
         inputs = [by_fold.roll(-lag, 0).contiguous() for lag in range(self.held)]
 
         def predict(networks: Stack) -> Tensor:

@@ -26,7 +26,7 @@ class Network:
         estimate, in standardised units. It runs in evaluation mode.
     """
 
-    hidden: tuple[int, ...] = (32, 32)
+    hidden: tuple[int, ...] = (32, 16)
     learning_rate: float = 0.02
     weight_decay: float = 0.05
     module: Callable[[int, int], torch.nn.Module] | None = None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -13,6 +14,9 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from smdml.network.settings import Network
+
+#: The gradient in the outputs (K, o, b) → the gradient in each of the weights.
+Backward = Callable[[Tensor], Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -28,19 +32,33 @@ class Stack(ABC):
     def __call__(self, x: Tensor) -> Tensor:
         """Map each network's own inputs (K, d, b) to its outputs (K, o, b)."""
 
+    def differentiated(self, x: Tensor) -> tuple[Tensor, Backward]:
+        """Return the outputs, and the backward pass."""
+        weights = tuple(weight.detach().requires_grad_() for weight in self.weights)
+        with torch.enable_grad():
+            outputs = replace(self, weights=weights)(x)
+        return outputs.detach(), partial(
+            torch.autograd.grad, outputs, weights, materialize_grads=True
+        )
+
     def part(self, networks: slice) -> Stack:
-        """Return some of the networks, sharing their weights, ready to be differentiated."""
-        weights = tuple(weight[networks].detach().requires_grad_() for weight in self.weights)
-        return replace(self, weights=weights)
+        """Return some of the networks, sharing their weights."""
+        return replace(self, weights=tuple(weight[networks] for weight in self.weights))
+
+    def viewing(self, flat: Tensor) -> Stack:
+        """Return the stack whose weights share the memory of `flat`."""
+        parts = flat.split([weight.numel() for weight in self.weights])
+        return replace(self, weights=tuple(map(Tensor.view_as, parts, self.weights)))
+
+    @property
+    def rates(self) -> list[float]:
+        """Each weight's multiple of the learning rate."""
+        return [1.0] * len(self.weights)
 
     @property
     def entry(self) -> Tensor | None:
         """All the weights (K, ·, d) through which the inputs enter, where that is known."""
         return None
-
-    def units(self, x: Tensor) -> Tensor:
-        """Return the richest functions (K, ·, b) of the inputs that the networks have learnt."""
-        return self(x)
 
     def sensitivity(self, x: Tensor) -> Tensor:
         """Return how far the outputs move, (d,), as each input of `x` (d, b) moves by one."""
@@ -62,23 +80,49 @@ class Layers(Stack):
     """
 
     def __call__(self, x: Tensor) -> Tensor:
+        return self._forward(x)[0]
+
+    def differentiated(self, x: Tensor) -> tuple[Tensor, Backward]:
+        # By hand, as on tensors this small autograd's bookkeeping costs as much as the products.
+        outputs, layers = self._forward(x)
+
+        def backward(of_outputs: Tensor) -> list[Tensor]:
+            found: list[Tensor] = []
+            gradient = of_outputs
+            for matrix, (sums, units) in zip(self.weights[:1:-2], layers[::-1], strict=True):
+                if found:
+                    found.append(gradient.sum(2, keepdim=True))
+                found.append(torch.bmm(gradient, units.mT))
+                gradient = torch.ops.aten.silu_backward(torch.bmm(matrix.mT, gradient), sums)
+            if layers:
+                gradient = torch.cat([gradient, of_outputs], 1)
+            return [torch.bmm(gradient, x.mT), gradient.sum(2, keepdim=True), *found[::-1]]
+
+        return outputs, backward
+
+    def _forward(self, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """Return the outputs, and each hidden layer's sums and units, (K, h, b)."""
+        entry, bias, *later = self.weights
+        first = torch.baddbmm(bias, entry, x)
+        if not later:
+            return first, []
+        width = later[0].shape[2]
+        sums, linear = first.split_with_sizes([width, first.shape[1] - width], 1)
+        layers = [(sums, silu(sums))]
+        for matrix, bias in zip(later[:-1:2], later[1::2], strict=True):
+            sums = torch.baddbmm(bias, matrix, layers[-1][1])
+            layers.append((sums, silu(sums)))
+        return torch.baddbmm(linear, later[-1], layers[-1][1]), layers
+
+    @property
+    def rates(self) -> list[float]:
+        """The first layer moves fast and the middle ones slowly.
+
+        So a kink or a step in one input is learnt well before noise in many is.
+        """
         if len(self.weights) == 2:
-            return torch.baddbmm(self.weights[1], self.weights[0], x)
-        hidden, linear = self._last_layer(x)
-        return torch.baddbmm(linear, self.weights[-1], hidden)
-
-    def units(self, x: Tensor) -> Tensor:
-        return self._last_layer(x)[0] if len(self.weights) > 2 else self(x)
-
-    def _last_layer(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the last hidden units (K, h, b) and the linear term (K, o, b)."""
-        outputs = self.weights[-1].shape[1]
-        sizes = [self.weights[0].shape[1] - outputs, outputs]
-        matrices, biases = (weight.split_with_sizes(sizes, 1) for weight in self.weights[:2])
-        hidden, linear = (torch.baddbmm(b, m, x) for m, b in zip(matrices, biases, strict=True))
-        for matrix, bias in zip(self.weights[2:-1:2], self.weights[3::2], strict=True):
-            hidden = torch.baddbmm(bias, matrix, silu(hidden))
-        return silu(hidden), linear
+            return super().rates
+        return [3.0, 6.0, *[0.15, 0.5] * (len(self.weights) // 2 - 1), 3.0]
 
     @property
     def entry(self) -> Tensor:
@@ -125,19 +169,21 @@ def untrained(
         stacked = tuple(torch.stack(same).detach() for same in copies)
         return Modules(stacked, modules[0], stacked)
 
-    def uniform(rows: int, columns: int, fan_in: int) -> Tensor:
+    def uniform(rows: int, columns: int, bound: float) -> Tensor:
         values = torch.empty(count, rows, columns, dtype=torch.float32, device=device)
-        return values.uniform_(-1, 1, generator=generator) / math.sqrt(fan_in)
+        return values.uniform_(-bound, bound, generator=generator)
 
     def zeros(rows: int, columns: int) -> Tensor:
         return torch.zeros(count, rows, columns, dtype=torch.float32, device=device)
 
     if not settings.hidden:
         return Layers((zeros(outputs, inputs), zeros(outputs, 1)))
-    weights = []
-    for before, width in pairwise((inputs, *settings.hidden)):
-        weights += [uniform(width, before, before), uniform(width, 1, before)]
-    # Halved, so that inputs which do not matter are soon dropped.
-    weights[0] = torch.cat([weights[0] / 2, zeros(outputs, inputs)], 1)
-    weights[1] = torch.cat([weights[1], zeros(outputs, 1)], 1)
+    first = settings.hidden[0]
+    weights = [
+        torch.cat([uniform(first, inputs, inputs**-0.5), zeros(outputs, inputs)], 1),
+        torch.cat([uniform(first, 1, 0.6), zeros(outputs, 1)], 1),
+    ]
+    # The middle layers start small, and so nearly linear.
+    for before, width in pairwise(settings.hidden):
+        weights += [uniform(width, before, 0.18 / before**0.5), uniform(width, 1, 0.06)]
     return Layers((*weights, zeros(outputs, settings.hidden[-1])))

@@ -92,10 +92,12 @@ HOMOGENEOUS = {
 
 STRESS = {
     "many_weak_w": replace(_ols, characteristics=parts.MANY_WEAK),
+    "correlated_w": replace(_logit, characteristics=parts.CORRELATED),
     "skewed_w": replace(_tobit, characteristics=parts.SKEWED),
     "high_cardinality_w": replace(_ols, characteristics=parts.REGIONS, n=5000),
     "outliers_in_w": replace(_logit, characteristics=parts.OUTLIERS),
     "steps": replace(_ols, characteristics=parts.STEPS),
+    "three_way": replace(_ols, characteristics=parts.THREE_WAY),
     "irrelevant_w": replace(_ols, characteristics=Characteristics(104)),
     "ten_regressors": replace(
         _ols, theta=regression(1.0, regressors=10), regressors=parts.correlated(10), n=5000

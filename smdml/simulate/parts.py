@@ -55,6 +55,12 @@ def _many_weak(z: Array) -> Array:
     return 1.5 * np.tanh(0.6 * loadings @ z / np.sqrt(len(z)))
 
 
+def _correlated(z: Array) -> Array:
+    """Correlate each column by 0.7 with its neighbours, and let those that matter lie apart."""
+    k = np.arange(len(z))
+    return (np.linalg.cholesky(0.7 ** np.abs(k - k[:, None])) @ z)[k * 3 % len(z)]
+
+
 def _steps(z: Array) -> Array:
     a, b, c = z[0] > 0.3, z[1] > -0.5, np.abs(z[2]) < 0.7
     return np.stack([1.2 * a + 1.0 * b * c - 0.8, 1.0 * a * b + 0.8 * (z[3] > 1) - 0.4, c - 0.5])
@@ -63,6 +69,12 @@ def _steps(z: Array) -> Array:
 def _interactions(z: Array) -> Array:
     a, b, c, d = np.tanh(z[:4])
     return np.stack([1.6 * a * b + 0.7 * c, 1.2 * a * b + 1.2 * c * d, a * d])
+
+
+def _three_way(z: Array) -> Array:
+    """Let the confounder be a product that no one or two of its factors give away."""
+    a, b, c, d = np.tanh(1.5 * z[:4])
+    return np.stack([2.2 * a * b * c + 0.5 * d, 1.5 * a * b * c, d])
 
 
 def _rounded(z: Array) -> Array:
@@ -95,8 +107,12 @@ def first_only(columns: int) -> Characteristics:
 
 
 MANY_WEAK = Characteristics(30, _many_weak)
+CORRELATED = Characteristics(
+    20, lambda z: _smooth(_correlated(z)), lambda z: _frame(_correlated(z))
+)
 STEPS = Characteristics(6, _steps)
 INTERACTIONS = Characteristics(6, _interactions)
+THREE_WAY = Characteristics(6, _three_way)
 SKEWED = Characteristics(6, observe=lambda z: _frame(np.exp(1.2 * z)))
 OUTLIERS = Characteristics(6, observe=_observe_outliers)
 DISCRETE = Characteristics(8, lambda z: _smooth(_rounded(z)), lambda z: _frame(_rounded(z)))

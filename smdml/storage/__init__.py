@@ -1,7 +1,7 @@
 """The saved form of models, results and targets, which files and pickles share.
 
 `documents` says what is kept of each, `plain` turns that into JSON and arrays under the keys in
-`records`, and `archive` puts those in a zip file.
+`records`, and `archive` puts those in a zip file. `migrations` brings older formats up to date.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import pickle
 from typing import Any
 
 from smdml.results.storable import File, Storable
-from smdml.storage import archive, documents, plain
+from smdml.storage import archive, documents, migrations, plain
 
 
 def load(fname: File) -> Any:
@@ -24,12 +24,16 @@ def load(fname: File) -> Any:
     StorageError
         If the file is damaged, is not smdml's, or is in a newer format.
     """
-    return documents.rebuild(plain.decode(archive.read(fname)))
+    return _rebuilt(*archive.read(fname))
 
 
 def restore(content: bytes, objects: list[Any] | None = None) -> Any:
     """Return what was pickled. Every pickle names this function, so it must stay here."""
-    return documents.rebuild(plain.decode(archive.read(io.BytesIO(content), objects)))
+    return _rebuilt(*archive.read(io.BytesIO(content), objects))
+
+
+def _rebuilt(state: plain.State, version: int) -> Any:
+    return documents.rebuild(migrations.upgraded(plain.decode(state), version))
 
 
 class _Envelope:

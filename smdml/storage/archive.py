@@ -18,7 +18,7 @@ from smdml.exceptions import StorageError
 from smdml.results.storable import File
 from smdml.storage.plain import Own, State
 
-VERSION = 1
+VERSION = 2
 _HEADER = "state.json"
 
 
@@ -41,8 +41,8 @@ def write(fname: File, content: bytes) -> None:
         draft.replace(path)
 
 
-def read(fname: File, objects: list[Any] | None = None) -> State:
-    """Return what `pack` was given; with `objects`, those stand for the file's own."""
+def read(fname: File, objects: list[Any] | None = None) -> tuple[State, int]:
+    """Return what `pack` was given, and its format. `objects` stand for the file's own."""
     if isinstance(fname, str | os.PathLike):
         content, name = Path(fname).expanduser().read_bytes(), repr(os.fspath(fname))
     else:
@@ -69,9 +69,8 @@ def read(fname: File, objects: list[Any] | None = None) -> State:
             f"{name} is cut off or damaged, or was not written by smdml's save(). What "
             "pickle.dump wrote is read by pickle.load."
         ) from error
-    if objects is not None:
-        return State(header["state"], arrays, [Own("", value) for value in objects])
-    return State(header["state"], arrays, list(map(_unpickled, names, pickles)))
+    own = map(_unpickled, names, pickles) if objects is None else (Own("", x) for x in objects)
+    return State(header["state"], arrays, list(own)), version
 
 
 def pack(state: State, objects: bool = True) -> bytes:

@@ -1,7 +1,7 @@
 """The tags and keys of the saved format.
 
 No file names a class of ours, so code may move freely. To change a tag, a key or its meaning,
-raise `archive.VERSION`, and translate older documents as they are read.
+raise `archive.VERSION`, and translate older documents in `migrations`.
 """
 
 from __future__ import annotations
@@ -134,4 +134,4 @@ RECORDS: dict[str, tuple[type, str]] = {
 MODEL_KEYS = "keywords parameters constraints family ancillary censored levels base nests lambdas"
 #: A fit's and a split's own fields. The likelihood and the inputs follow from the design.
 FIT_KEYS = "constraints sampling optimum coefficients llf penalty settings scaling"
-SPLIT_KEYS = "partition networks inverse features penalty"
+SPLIT_KEYS = "partition networks inverse features penalty hindsight"

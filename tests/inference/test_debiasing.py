@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+import smdml
 import smdml.formula.api as smf
 from smdml.inference.inverse import InverseNetworks
 from smdml.inference.remainder import Remainder
@@ -33,7 +34,17 @@ def paired_bias(name, runs):
     return (sum(values) / runs / DESIGNS[name].bound for values in (gaps, errors))
 
 
-@pytest.mark.parametrize("name", ["ols_confounded", "tobit_confounded", "constant_slope", "steps"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ols_confounded",
+        "tobit_confounded",
+        "constant_slope",
+        "steps",
+        "irrelevant_w",
+        "high_cardinality_w",
+    ],
+)
 def test_averages_are_nearly_unbiased_and_efficient_under_confounding(name):
     # One run's distance has a spread of about 0.35, so four put the mean within 0.35 of the bias.
     bias, error = paired_bias(name, 4)
@@ -45,7 +56,7 @@ def test_that_check_fails_with_one_average_lambda(monkeypatch):
     root, balance = InverseNetworks.root, Split._balance
     monkeypatch.setattr(InverseNetworks, "root", lambda self, out, c: root(self, 0 * out, c))
     monkeypatch.setattr(Split, "_balance", lambda s, phi, *rest: balance(s, phi[:, :1], *rest))
-    bias, _ = paired_bias("ols_confounded", 2)
+    bias, _ = paired_bias("high_cardinality_w", 2)
     assert abs(bias["t"]) > 1.5
 
 
@@ -139,5 +150,10 @@ def test_one_extreme_choice_moves_the_average_no_further_than_maximisation_would
     assert 0 < pulled.params["t"] - clean.params["t"] < by_cell(extreme) - by_cell(data)
     assert (clean.fit.settings.n_rep, pulled.fit.settings.n_rep) == (1, 3)
     extreme.loc[0, "t"] = 400.0
-    with pytest.warns(UserWarning, match=r"correction moves \['t'\]"):
+    with pytest.raises(smdml.IdentificationError, match="^t: .* outliers"):
         smf.logit("y ~ t | C(w)", extreme).fit()
+
+
+def test_a_correction_that_does_the_networks_work_is_warned_of():
+    with pytest.warns(UserWarning, match=r"correction moves \['t'\]"):
+        fit("ols_confounded", 0, network=smdml.Network(learning_rate=1e-9))

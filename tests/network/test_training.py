@@ -6,7 +6,9 @@ import torch
 
 from smdml.network.folds import Folds
 from smdml.network.scaling import Scaling
+from smdml.network.screening import screen
 from smdml.network.settings import Network
+from smdml.network.stack import Stack, untrained
 from smdml.network.training import Trainer
 from smdml.numerics import own_threads
 
@@ -15,7 +17,9 @@ def trainer(n, inputs=6, count=10):
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(inputs, n, generator=generator)
     folds = Folds(torch.randperm(n, generator=generator) % count, count)
-    return Trainer(x, torch.ones(n), n, folds, generator, lambda: None)
+    return Trainer(
+        x, torch.ones(count, 1, inputs), torch.ones(n), n, folds, generator, lambda: None
+    )
 
 
 def squared_error(y):
@@ -45,6 +49,41 @@ def test_training_finds_a_curve_and_drops_the_other_inputs():
     sensitivity = stack.sensitivity(own.x)
     assert error.square().mean().sqrt() < 0.1
     assert sensitivity[1:].max() < 0.1 * sensitivity[0]
+
+
+@pytest.mark.parametrize("hidden", [(), (5,), (5, 4), (5, 4, 3)])
+def test_the_backward_pass_is_autograds(hidden):
+    generator = torch.Generator().manual_seed(0)
+    stack = untrained(Network(hidden=hidden), 3, 4, 2, generator)
+    for weight in stack.weights:
+        weight.normal_(generator=generator)
+    x, seed = (torch.randn(3, rows, 7, generator=generator) for rows in (4, 2))
+    ours, autograds = stack.differentiated(x)[1](seed), Stack.differentiated(stack, x)[1](seed)
+    torch.testing.assert_close(list(ours), list(autograds))
+
+
+def doubts_about(own, signal):
+    signal = signal + torch.randn(len(signal), generator=own.generator)
+    return screen(own.x, (signal - signal.mean())[None], own.weights, own.folds)[:, 0]
+
+
+def test_screening_clears_lines_waves_and_products_among_many_inputs():
+    own = trainer(3000, inputs=200)
+    x = own.x
+    doubts = doubts_about(own, 0.3 * x[0] + 0.4 * torch.sin(3 * x[1]) + 0.3 * x[0] * x[150])
+    assert (doubts[:, [0, 1, 150]] == 0).all() and (doubts == 0).sum(1).max() < 8
+
+
+def test_many_weak_inputs_are_doubted_less_than_idle_ones():
+    own = trainer(3000, inputs=50)
+    assert doubts_about(own, 0.04 * own.x.sum(0)).max() < 0.6
+    assert doubts_about(own, 0 * own.x[0]).median() == 1
+
+
+def test_a_network_is_not_screened_on_rows_that_it_predicts():
+    own = trainer(3000)
+    doubts = doubts_about(own, 5 * own.x[2] * (own.folds.codes == 4))
+    assert (doubts[:, 2] > 0).nonzero().ravel().tolist() == [3, 4]
 
 
 def test_large_steps_give_the_same_networks_on_any_number_of_threads():

@@ -12,9 +12,10 @@ import pandas as pd
 
 import smdml
 import smdml.formula.api as smf
+from smdml.storage.archive import VERSION
 
 FOLDER = Path(__file__).parent
-FILES = ["nlogit-1.smdml", "tobit-1.smdml", "tobit-1.pickle"]
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 MODES = ["bus", "car", "rail"]
 NEW = pd.DataFrame(
     {"wage": [0.5, 1.0, 3.0], "age": [-1.0, 0.2, 1.5], "region": ["east", "west", "east"]}
@@ -46,10 +47,11 @@ def main():
     nested = smf.nlogit("mode ~ cost", data, nests={"public": ["bus", "rail"]}).fit()
     tobit = smf.tobit("hours ~ center(np.log(wage)) | age + region", data)
     tobit = tobit.fit(n_folds=2, n_rep=1, network=small)
-    nested.save(FOLDER / FILES[0])
-    tobit.save(FOLDER / FILES[1])
-    (FOLDER / FILES[2]).write_bytes(pickle.dumps(bare := tobit.without_data()))
-    expected = dict(zip(FILES, map(numbers, (nested, tobit, bare)), strict=True))
+    names = [f"nlogit-{VERSION}.smdml", f"tobit-{VERSION}.smdml", f"tobit-{VERSION}.pickle"]
+    nested.save(FOLDER / names[0])
+    tobit.save(FOLDER / names[1])
+    (FOLDER / names[2]).write_bytes(pickle.dumps(bare := tobit.without_data()))
+    expected = EXPECTED | dict(zip(names, map(numbers, (nested, tobit, bare)), strict=True))
     (FOLDER / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 

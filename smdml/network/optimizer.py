@@ -1,0 +1,67 @@
+"""One step of training: Adam, then a lasso on the weights through which the inputs enter."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softshrink
+
+from smdml.network.settings import Network
+from smdml.network.stack import Stack
+
+#: The lasso's strength on each input's weights as a group, and on each weight, times √n.
+_GROUP_LASSO, _LASSO = 16.0, 2.0
+#: The group lasso adapts up to these multiples, for an input beyond doubt and one in full doubt.
+_LEAST_CEILING, _CEILING = 2.5, 10.0
+#: Its multiple for an input in full doubt, before it adapts.
+_AT_FIRST = 7.0
+
+
+class Optimizer:
+    """AdamW with Nesterov's momentum on one flat vector, so that a step is a few operations.
+
+    torch's own takes a second to import, which is longer than a small fit. `doubts` (K, 1, d)
+    come from screening, and `size` is the effective number of observations.
+    """
+
+    def __init__(self, start: Stack, settings: Network, doubts: Tensor, size: float) -> None:
+        self.flat = torch.cat([weight.ravel() for weight in start.weights])
+        self.stack = start.viewing(self.flat)
+        pairs = zip(start.weights, start.rates, strict=True)
+        self.rates = torch.cat([torch.full_like(weight.ravel(), rate) for weight, rate in pairs])
+        self.rate, self.decay = settings.learning_rate, settings.weight_decay
+        self.mean, self.square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
+        self.squares = start.viewing(self.square)
+        self.steps = 0
+        self.unit = start.rates[0] * self.rate / math.sqrt(size)
+        self.ceiling = (_CEILING * doubts).clamp_min(_LEAST_CEILING)
+        self.pressure = self.unit * _GROUP_LASSO * (_AT_FIRST * doubts).clamp_min(1)
+
+    def step(self, gradient: Tensor) -> None:
+        """Move the weights against the flat `gradient`, which is used up."""
+        self.steps += 1
+        self.mean.lerp_(gradient.nan_to_num_(0, 0, 0), 0.1)
+        ahead = self.mean.lerp(gradient, 0.1).mul_(self.rates)
+        self.square.lerp_(gradient.square_(), 0.001)
+        if (squares := self.squares.entry) is not None:
+            # One scale for all inputs, or the noise in an idle one would be blown up.
+            squares.copy_(squares.mean(2, keepdim=True))
+        rate = self.rate * math.sqrt(1 - 0.999**self.steps) / (1 - 0.9 ** (self.steps + 1))
+        self.flat.mul_(1 - self.rate * self.decay)
+        self.flat.addcdiv_(ahead, (self.square + 1e-18).sqrt_(), value=-rate)
+        if (entry := self.stack.entry) is not None:
+            kept = (1 - self.pressure / _norms(entry)).clamp_min_(0)
+            entry.copy_(softshrink(entry * kept, _LASSO * self.unit))
+
+    def adapt(self, average: Stack) -> None:
+        """Press harder on inputs that have stayed small, and ease off those that matter."""
+        if average.entry is not None:
+            norms = _norms(average.entry)
+            factor = (0.4 * norms.amax(2, True) / norms) ** 1.5
+            self.pressure = self.unit * _GROUP_LASSO * factor.minimum(self.ceiling)
+
+
+def _norms(entry: Tensor) -> Tensor:
+    return entry.square().sum(1, keepdim=True).add_(1e-24).sqrt_()
