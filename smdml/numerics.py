@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import chain
 from typing import Any, TypeVar, cast
 
 import torch
@@ -132,23 +133,47 @@ def sum_chunks(
 
 def join_chunks(work: Callable[[slice], Tensor], rows: int, width: int, dim: int = -1) -> Tensor:
     """Join what `work` returns for each chunk along the rows."""
-    return torch.cat(list(map_chunks(work, rows, width)), dim)
+    parts = map_chunks(work, rows, width)
+    first, start = next(parts), 0
+    if first.shape[dim] == rows:
+        return first.contiguous()
+    shape = list(first.shape)
+    shape[dim] = rows
+    # Filled as the parts come, so that they are never all in memory beside the whole.
+    whole = first.new_empty(shape)
+    for part in chain([first], parts):
+        whole.narrow(dim, start, part.shape[dim]).copy_(part)
+        start += part.shape[dim]
+    return whole
 
 
 def take_rows(tensor: Tensor, rows: slice | Tensor) -> Tensor:
     """Return ``tensor[..., rows]``, several times faster than indexing does."""
     if isinstance(rows, slice):
         return tensor[..., rows]
+    if tensor.stride(-1) > 1:
+        return tensor.movedim(-1, 0).index_select(0, rows).movedim(0, -1).contiguous()
     return tensor.gather(-1, rows.expand(*tensor.shape[:-1], -1))
 
 
+def for_batches(tensor: Tensor) -> Tensor:
+    """Return `tensor` in float32, laid out so that `take_rows` draws random rows from it fastest.
+
+    Beyond the processor's cache, that is with each row's values side by side.
+    """
+    if tensor.numel() < _CHUNK_VALUES // 4:
+        return tensor.float()
+    return tensor.movedim(-1, 0).float().contiguous().movedim(0, -1)
+
+
 def cached_rows(
-    work: Callable[[slice], Tensor], rows: int, width: int, budget: int = 2**24
+    work: Callable[[slice], Tensor], rows: int, width: int, budget: int = 2**24, dim: int = 0
 ) -> Callable[[slice], Tensor]:
-    """Return `work`, whose results have rows first, done once if they fit a `budget` of values."""
+    """Return `work`, whose results have rows along `dim`, done once if they fit a `budget`."""
     if rows * width > budget:
         return work
-    return join_chunks(work, rows, width, dim=0).__getitem__
+    whole = join_chunks(work, rows, width, dim).movedim(dim, 0)
+    return lambda chunk: whole[chunk].movedim(0, dim)
 
 
 def to_device(value: T, device: str) -> T:

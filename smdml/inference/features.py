@@ -20,6 +20,7 @@ from smdml.numerics import join_chunks
 LEADING = 9
 _SAMPLE_ROWS = 10_000
 _HIGHEST_FREQUENCY = 16
+_KNOTS = 255
 
 Features = Callable[[slice], Tensor]
 #: An amplitude, and the input and frequency of each wave in a product.
@@ -49,21 +50,18 @@ def balancing_features(x: Tensor, folds: Folds, theta: Stack, inverse: Stack, mo
     leading = join_chunks(_components(outputs, sample, LEADING - 1), n, 16 * len(inverse))
     inputs = torch.cat([x, leading[-1:] / leading[-1].std().clamp_min(1e-6)])
     importance = torch.cat([importance, importance.new_ones(1)])
-    lines = _standardised(lambda rows: x[:, rows][linear], sample)
-    cosines = _standardised(_cosines(inputs, importance, sample, math.ceil(100 * share)), sample)
+    cosines = _cosines(inputs, importance, sample, math.ceil(100 * share))
 
     def features(rows: slice) -> Tensor:
         constant = torch.full_like(x[:1, rows], 10.0)  # large, so that it is hardly penalised
-        return torch.cat([constant, leading[:, rows], lines(rows), 1.5 * cosines(rows)]).T
+        return torch.cat([constant, leading[:, rows], x[:, rows][linear], cosines(rows)]).T
 
-    return join_chunks(features, n, 100, dim=0)
-
-
-def _standardised(block: Features, sample: slice) -> Features:
-    values = block(sample)
-    centre = values.mean(1, keepdim=True)
-    norm = (values - centre).square().sum(0).mean().sqrt().clamp_min(1e-6)
-    return lambda rows: (block(rows) - centre) / norm
+    found = join_chunks(features, n, 100, dim=0)
+    lines, waves = found[:, 1 + len(leading) :].tensor_split([len(linear)], 1)
+    for block, norm in (lines, 1.0), (waves, 1.5):
+        block -= block[sample].mean(0)
+        block *= norm / block[sample].square().sum(1).mean().sqrt().clamp_min(1e-6)
+    return found
 
 
 def _components(block: Features, sample: slice, count: int) -> Features:
@@ -84,7 +82,7 @@ def _cosines(x: Tensor, importance: Tensor, sample: slice, count: int) -> Featur
     uⱼ is input j on [0, 1], half way between its value and its rank. Amplitudes that fall as 1/k
     suit functions with kinks and steps.
     """
-    ordered = x[:, sample].sort(1).values.contiguous()
+    ordered = x[:, sample].sort(1).values
     levels = ((ordered.diff() > 0).sum(1) + 1).tolist()
     waves: list[Term] = [
         (size / k, ((j, k),))
@@ -106,19 +104,15 @@ def _cosines(x: Tensor, importance: Tensor, sample: slice, count: int) -> Featur
     # A term of fewer than three waves is padded with the position of a row of ones.
     factors = torch.tensor([[*map(used.index, t), *[len(used)] * (3 - len(t))] for _, t in terms])
     inputs, which = torch.tensor([j for j, _ in used]).unique(return_inverse=True)
-    ordered, frequencies = ordered[inputs], x.new_tensor([[math.pi * k] for _, k in used])
-    tail = ordered.shape[1] // 200
-    low, high = ordered[:, tail, None], ordered[:, -1 - tail, None]
+    frequencies = x.new_tensor([[math.pi * k] for _, k in used])
+    knots = ordered[inputs][:, (2 * torch.arange(_KNOTS) + 1) * ordered.shape[1] // (2 * _KNOTS)]
+    low, high = knots[:, 1:2], knots[:, -2:-1]
 
     def raw_waves(rows: slice) -> Tensor:
         values = x[:, rows][inputs].contiguous()
-        ranks = torch.searchsorted(ordered, values) + torch.searchsorted(
-            ordered, values, right=True
-        )
+        ranks = torch.searchsorted(knots, values) + torch.searchsorted(knots, values, right=True)
         position = ((values - low) / (high - low + 1e-6)).clamp(0, 1)
-        return torch.cos(
-            frequencies * (position / 2).add(ranks, alpha=0.25 / ordered.shape[1])[which]
-        )
+        return torch.cos(frequencies * (position / 2).add(ranks, alpha=0.25 / _KNOTS)[which])
 
     spread, centre = torch.std_mean(raw_waves(sample), 1, keepdim=True)
     amplitudes = x.new_tensor([[size] for size, _ in terms])

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from smdml.inference.coordinates import Coordinates
 from smdml.likelihood.likelihood import Likelihood
 from smdml.network.settings import Network
 from smdml.network.stack import Stack
 from smdml.network.training import Trainer
-from smdml.numerics import join_chunks, take_rows
+from smdml.numerics import for_batches, join_chunks, take_rows
 
 _STEP = 0.35
 _NETWORK = Network(hidden=(20, 10))
@@ -54,11 +55,10 @@ class InverseNetworks:
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             factor = take_rows(factors, rows)
             log_scale, upper = _parts(outputs, varying)
-            left = (
-                factor.index_add(1, column, factor.index_select(1, above) * upper).square().sum(0)
-            )
-            scaled = left[:varying] * torch.exp(2 * log_scale) - 2 * log_scale
-            return 0.5 * (scaled.sum(0) + left[varying:].sum(0))
+            left = factor.index_add(1, column, factor.index_select(1, above) * upper)
+            if varying < coordinates.size:
+                log_scale = pad(log_scale, (0, 0, 0, coordinates.size - varying))
+            return (0.5 * (left * log_scale.exp()).square().sum(0) - log_scale).sum(0)
 
         return cls(trainer.train(loss, varying + len(column), _NETWORK, _GAIN, _PATIENCE), entries)
 
@@ -117,4 +117,4 @@ def _factors(
 
     found = join_chunks(factors, len(likelihood), indices * likelihood.indices.width)
     # Only differences in utility matter, so a choice's last factor is nil.
-    return found[found.square().mean((1, 2)) > 1e-6]
+    return for_batches(found[found.square().mean((1, 2)) > 1e-6])

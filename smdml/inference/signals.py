@@ -9,8 +9,7 @@ from torch import Tensor
 
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.sampling import Sampling
-from smdml.likelihood.information import observed_information
-from smdml.likelihood.likelihood import Likelihood
+from smdml.likelihood.likelihood import Likelihood, index_curvature
 from smdml.network.folds import Folds
 from smdml.network.screening import screen, screened_rows
 
@@ -25,11 +24,9 @@ def signals(likelihood: Likelihood, coordinates: Coordinates, most: int) -> Tens
     """
     indices, theta, size = likelihood.indices, coordinates.origin, coordinates.size
     axes = coordinates.axes[:, [k for k in range(size) if min(k, size - 1 - k) < most // 4]]
-    h = observed_information(likelihood.family, likelihood.y, indices(theta))
-    first = indices(theta + axes[:, 0]) - indices(theta)
-    both = torch.cat(
-        [axes.T @ likelihood.score_obs(theta), axes.T @ indices.pullback((h * first).sum(1))]
-    )
+    eta = indices(theta)
+    pair = index_curvature(likelihood.family, likelihood.y, eta, eta - indices(theta + axes[:, 0]))
+    both = (axes.T @ indices.pullback(torch.stack(pair))).flatten(0, 1)
     spread, centre = torch.std_mean(both, 1, keepdim=True)
     tamed = ((both - centre) / spread)[spread[:, 0] > 1e-6].clamp(-3, 3)
     return (tamed - tamed.mean(1, keepdim=True)) / tamed.std(1, keepdim=True)

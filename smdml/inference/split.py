@@ -73,7 +73,7 @@ class Split:
         networks = ThetaNetworks.train(trainer, likelihood, coordinates, settings)
         u = networks.out_of_fold(x, folds)
         theta = coordinates.theta(u)
-        information = expected_information(likelihood, likelihood.indices(theta))
+        information = _information(likelihood, theta)
         inverse = InverseNetworks.train(trainer, likelihood, coordinates, information)
         most = max(_UNKNOWNS // coordinates.varying, 20)
         features = balancing_features(x, folds, networks.stack, inverse.stack, most)
@@ -82,7 +82,9 @@ class Split:
         signal = float(u.var(1).sum().sqrt()) * inverse.variation(trainer)
         scores = coordinates.axes.T @ likelihood.score_obs(theta)
         penalty = sampling.dispersion(scores, x) / (min(signal, 0.4) + 0.03)
-        return cls(partition, likelihood, x, networks, inverse, features, penalty)
+        split = cls(partition, likelihood, x, networks, inverse, features, penalty)
+        vars(split).update(u=u, theta=theta, information=information)
+        return split
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -100,6 +102,11 @@ class Split:
     def theta(self) -> Tensor:
         """Out-of-fold θ, shape (p, n)."""
         return self.coordinates.theta(self.u)
+
+    @cached_property
+    def information(self) -> Callable[[slice], Tensor]:
+        """The expected information in the indices at `theta`, (m, m, b)."""
+        return _information(self.likelihood, self.theta)
 
     @cached_property
     def scores(self) -> Tensor:
@@ -143,8 +150,7 @@ class Split:
                 family, part.y, part.indices(networks.coordinates.theta(at))
             )
 
-        expected = expected_information(likelihood, likelihood.indices(self.theta))
-        balances = [self._balance(self.features, expected, self.penalty)]
+        balances = [self._balance(self.features, self.information, self.penalty)]
         if not family.canonical:
             balances.append(self._balance(self.features[:, :LEADING], observed, _OBSERVED_PENALTY))
         return balances
@@ -192,3 +198,9 @@ class Split:
 
         cached = cached_rows(hessians, len(features), axes.numel(), _HESSIAN_VALUES)
         return Balance(features, cached, directions, self.partition.weights, varying, penalty)
+
+
+def _information(likelihood: Likelihood, theta: Tensor) -> Callable[[slice], Tensor]:
+    eta = likelihood.indices(theta)
+    information = expected_information(likelihood, eta)
+    return cached_rows(information, len(likelihood), len(eta) ** 2, dim=-1)

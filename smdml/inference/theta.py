@@ -13,7 +13,7 @@ from smdml.network.folds import Folds
 from smdml.network.settings import Network
 from smdml.network.stack import Stack
 from smdml.network.training import Trainer
-from smdml.numerics import join_chunks
+from smdml.numerics import for_batches, join_chunks
 
 #: A network's output of one moves θ by this many units of u.
 _STEP = 0.35
@@ -32,7 +32,7 @@ class ThetaNetworks:
         cls, trainer: Trainer, likelihood: Likelihood, coordinates: Coordinates, settings: Network
     ) -> ThetaNetworks:
         """Minimise the negative log-likelihood."""
-        single, varying = likelihood.map(Tensor.float), coordinates.varying
+        single, varying = likelihood.map(for_batches), coordinates.varying
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             if varying < len(outputs):

@@ -74,6 +74,16 @@ def index_score(family: Family, y: Tensor, eta: Tensor) -> Tensor:
         return torch.autograd.grad(family.loglike(y, eta).sum(), eta)[0]
 
 
+def index_curvature(
+    family: Family, y: Tensor, eta: Tensor, direction: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return ∂ℓ/∂η, and its derivative along `direction`, each (m, n)."""
+    with torch.enable_grad():
+        eta = eta.detach().requires_grad_()
+        (score,) = torch.autograd.grad(family.loglike(y, eta).sum(), eta, create_graph=True)
+        return score.detach(), torch.autograd.grad((score * direction).sum(), eta)[0]
+
+
 def index_derivatives(
     family: Family, y: Tensor, eta: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:

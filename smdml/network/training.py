@@ -121,10 +121,14 @@ class Trainer:
                 torch.cat([self._shuffled(rows) for _ in range(-(-length // len(rows)))])[:length]
                 for rows in own
             ]
-            yield from torch.stack(epochs).view(len(own), -1, size).transpose(0, 1).contiguous()
+            table = torch.stack(epochs, 1)
+            # Shuffling all networks' rows as one is several times faster.
+            for _ in range(8):
+                yield from self._shuffled(table).view(-1, size, len(own)).mT.contiguous()
 
     def _shuffled(self, rows: Tensor) -> Tensor:
-        return rows[torch.randperm(len(rows), generator=self.generator, device=rows.device)]
+        order = torch.randperm(len(rows), generator=self.generator, device=rows.device)
+        return rows.index_select(0, order)
 
     def _held_out_loss(self, loss: Loss, outputs: int, task_rows: int) -> Callable[[Stack], float]:
         """Return a function that gives any networks' mean loss out of fold."""
