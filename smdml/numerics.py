@@ -23,7 +23,7 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_ZERO = -1e30
 
 _CHUNK_VALUES, _CHUNK_ROWS = 2**19, 2**15
-_workers: ContextVar[int] = ContextVar("workers", default=0)
+_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 
 
 def with_derivatives(x: Tensor, value: Tensor, first: Tensor, second: Tensor) -> Tensor:
@@ -86,26 +86,29 @@ def own_threads() -> Iterator[None]:
     small tensors and crawls when another process holds a core. Whole chunks have neither fault,
     and give the same numbers on any number of threads.
     """
-    threads = torch.get_num_threads()
-    token = _workers.set(_workers.get() or threads)
+    if (threads := torch.get_num_threads()) == 1:
+        yield
+        return
+    pool = ThreadPoolExecutor(threads)
+    token = _pool.set((pool, threads))
     torch.set_num_threads(1)
     try:
         yield
     finally:
+        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
-        _workers.reset(token)
+        _pool.reset(token)
 
 
 def map_threads(work: Callable[[S], T], tasks: Sequence[S]) -> Iterator[T]:
     """Yield ``work(task)`` in order, from the threads that `own_threads` took."""
-    workers = _workers.get()
-    if workers < 2 or len(tasks) < 2:
+    if (taken := _pool.get()) is None or len(tasks) < 2:
         yield from map(work, tasks)
         return
-    with ThreadPoolExecutor(workers) as pool:
-        # A few at a time, so that finished tasks do not pile up in memory.
-        for first in range(0, len(tasks), 8 * workers):
-            yield from pool.map(work, tasks[first : first + 8 * workers])
+    pool, workers = taken
+    # A few at a time, so that finished tasks do not pile up in memory.
+    for first in range(0, len(tasks), 8 * workers):
+        yield from pool.map(work, tasks[first : first + 8 * workers])
 
 
 def even_slices(count: int, most: int) -> list[slice]:
