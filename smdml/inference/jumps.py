@@ -18,8 +18,8 @@ from smdml.likelihood.likelihood import Likelihood
 _ROWS = 20_000
 _SIGNALS = 12
 _MOST_IN_A_COLUMN, _MOST = 3, 12
-#: The squared z that a jump must reach beside a curve, among five columns.
-_EVIDENCE = 16.0
+#: The squared z that a jump must reach beside a curve, among 15 pairs of a column and a signal.
+_EVIDENCE = 17.0
 _PLAIN_DEGREE, _DEGREE = 2, 6
 #: By how much a step must beat the whole curve to be judged beside the plain one.
 _MARGIN = 3.0
@@ -31,7 +31,7 @@ def find_jumps(
     """Return the column and threshold of each jump in the classical scores or Hessians."""
     some = slice(None, None, 1 + w.shape[1] // _ROWS)
     unexplained = signals(likelihood[some], coordinates, _SIGNALS).numpy()
-    needed = _EVIDENCE + 2 * math.log(max(len(w) / 5, 1))
+    needed = _EVIDENCE + 2 * math.log(max(len(w) * len(unexplained) / 15, 1))
     found = [
         (evidence, column, threshold)
         for column, values in enumerate(w[:, some].numpy())

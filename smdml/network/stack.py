@@ -122,7 +122,7 @@ class Layers(Stack):
         """
         if len(self.weights) == 2:
             return super().rates
-        return [3.0, 6.0, *[0.15, 0.5] * (len(self.weights) // 2 - 1), 3.0]
+        return [2.2, 4.5, *[0.12, 0.4] * (len(self.weights) // 2 - 1), 2.5]
 
     @property
     def entry(self) -> Tensor:
