@@ -23,8 +23,8 @@ class Normal(Family):
     canonical = True
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
-        z = (y[0] - eta[0]) / self.sigma
-        return -0.5 * z * z - (math.log(self.sigma) + LOG_SQRT_2PI)
+        z = (y - eta).squeeze(0) / self.sigma
+        return torch.rsub(z.square(), -math.log(self.sigma) - LOG_SQRT_2PI, alpha=0.5)
 
     def start(self, y: Tensor) -> Tensor:
         return y

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -56,6 +56,13 @@ class Coordinates:
         return self.axes.shape[1]
 
     def theta(self, u: Tensor) -> Tensor:
-        """Return θ (p, n) at `u` (r, n), in the type of `u`."""
-        raw = torch.addmm(self.origin.to(u)[:, None], self.axes.to(u), u)
-        return self.constraints.squash(raw, self.softness.to(u))
+        """Return θ (p, n) at `u` (r, n)."""
+        return self.constraints.squash(
+            torch.addmm(self.origin[:, None], self.axes, u), self.softness
+        )
+
+    def single(self, step: float) -> Coordinates:
+        """Return the coordinates in float32, with a unit of `step` times their own."""
+        parts = (self.origin, step * self.axes, self.softness)
+        origin, axes, softness = (part.float() for part in parts)
+        return replace(self, origin=origin, axes=axes, softness=softness)

@@ -19,7 +19,7 @@ from smdml.numerics import for_batches, join_chunks, take_rows
 _STEP = 0.35
 _NETWORK = Network(hidden=(20, 10))
 #: Balancing takes up the last, small errors in Λ, so training need not wait for them.
-_GAIN, _PATIENCE = 6.0, 6
+_GAIN, _PATIENCE = 6.0, 5
 #: The information of more indices than the first is sketched to the rank of the second.
 _MOST_INDICES, _RANK = 6, 3
 _LOG_SCALE_LIMIT = 4.0

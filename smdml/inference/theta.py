@@ -33,12 +33,13 @@ class ThetaNetworks:
     ) -> ThetaNetworks:
         """Minimise the negative log-likelihood."""
         single, varying = likelihood.map(for_batches), coordinates.varying
+        stepped = coordinates.single(_STEP)
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             if varying < len(outputs):
                 free, held = outputs.split_with_sizes([varying, len(outputs) - varying])
                 outputs = torch.cat([free, held.mean(1, keepdim=True).expand_as(held)])
-            return -single[rows].loglikeobs(coordinates.theta(_STEP * outputs))
+            return -single[rows].loglikeobs(stepped.theta(outputs))
 
         stack = trainer.train(loss, coordinates.size, settings)
         outputs = trainer.folds.unseen(trainer.x, trainer.checked_rows(coordinates.size))(stack)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -37,6 +38,11 @@ class Constraints:
     def varying(self) -> NDArray[np.bool_]:
         return ~self.constant & ~self.fixed
 
+    @cached_property
+    def _bounded(self) -> list[int]:
+        limited = np.isfinite(self.low) | np.isfinite(self.high)
+        return np.flatnonzero(limited & ~self.fixed).tolist()
+
     def holding(self, which: NDArray[np.bool_], theta: NDArray[np.float64]) -> Constraints:
         """Return the constraints with the parameters in `which` fixed at `theta`."""
         low, high = np.where(which, theta, self.low), np.where(which, theta, self.high)
@@ -44,11 +50,10 @@ class Constraints:
 
     def squash(self, raw: Tensor, softness: Tensor) -> Tensor:
         """Map `raw` (p, n) smoothly inside the limits; beyond `softness` (p,) of one, it stays."""
-        bounded = (np.isfinite(self.low) | np.isfinite(self.high)) & ~self.fixed
-        if not bounded.any() and not self.ordered:
+        if not self._bounded and not self.ordered:
             return raw
         theta = list(raw)
-        for k in np.flatnonzero(bounded).tolist():
+        for k in self._bounded:
             if k not in self.ordered:
                 theta[k] = _between(theta[k], self.low[k], self.high[k], softness[k])
         # A cut point that does not vary is placed first, so that it depends on none that does.

@@ -6,7 +6,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softshrink
 
 from smdml.network.settings import Network
 from smdml.network.stack import Stack
@@ -33,8 +32,8 @@ class Optimizer:
         self.rates = torch.cat([torch.full_like(weight.ravel(), rate) for weight, rate in pairs])
         self.rate, self.decay = settings.learning_rate, settings.weight_decay
         self.mean, self.square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
-        self.squares = start.viewing(self.square)
-        self.steps = 0
+        self.entry_squares = start.viewing(self.square).entry
+        self.steps, self.one = 0, self.flat.new_ones(())
         self.unit = start.rates[0] * self.rate / math.sqrt(size)
         self.ceiling = (_CEILING * doubts).clamp_min(_LEAST_CEILING)
         self.pressure = self.unit * _GROUP_LASSO * (_AT_FIRST * doubts).clamp_min(1)
@@ -45,23 +44,23 @@ class Optimizer:
         self.mean.lerp_(gradient.nan_to_num_(0, 0, 0), 0.1)
         ahead = self.mean.lerp(gradient, 0.1).mul_(self.rates)
         self.square.lerp_(gradient.square_(), 0.001)
-        if (squares := self.squares.entry) is not None:
+        if (squares := self.entry_squares) is not None:
             # One scale for all inputs, or the noise in an idle one would be blown up.
             squares.copy_(squares.mean(2, keepdim=True))
         rate = self.rate * math.sqrt(1 - 0.999**self.steps) / (1 - 0.9 ** (self.steps + 1))
         self.flat.mul_(1 - self.rate * self.decay)
-        self.flat.addcdiv_(ahead, (self.square + 1e-18).sqrt_(), value=-rate)
+        self.flat.addcdiv_(ahead, self.square.clamp_min(1e-18).sqrt_(), value=-rate)
         if (entry := self.stack.entry) is not None:
-            kept = (1 - self.pressure / _norms(entry)).clamp_min_(0)
-            entry.copy_(softshrink(entry * kept, _LASSO * self.unit))
+            kept = torch.addcdiv(self.one, self.pressure, _norms(entry), value=-1).clamp_min_(0)
+            entry.mul_(kept).sub_(entry.clamp(-_LASSO * self.unit, _LASSO * self.unit))
 
     def adapt(self, average: Stack) -> None:
         """Press harder on inputs that have stayed small, and ease off those that matter."""
         if average.entry is not None:
             norms = _norms(average.entry)
-            factor = (0.4 * norms.amax(2, True) / norms) ** 1.5
+            factor = (0.6 * norms.amax(2, True) / norms) ** 1.5
             self.pressure = self.unit * _GROUP_LASSO * factor.minimum(self.ceiling)
 
 
 def _norms(entry: Tensor) -> Tensor:
-    return entry.square().sum(1, keepdim=True).add_(1e-24).sqrt_()
+    return (entry * entry).sum(1, keepdim=True).sqrt_().clamp_min_(1e-12)

@@ -57,13 +57,13 @@ class Trainer:
     ) -> Stack:
         """Return the networks from the time when their pooled held-out loss was least.
 
-        What is checked and returned is a moving average of the weights over about one pass through
-        the rows, which takes out the noise of large steps. Training stops once the total loss has
-        not fallen by `gain` in `patience` checks.
+        What is checked and returned is a moving average of the weights, over half a pass through
+        the rows and later over more, which takes out the noise of large steps. Training stops once
+        the total loss has not fallen by `gain` in `patience` checks.
         """
         n = len(self.weights)
         batch = min(max(n // 40, _LEAST_BATCH), math.isqrt(13 * n) + _LEAST_BATCH, _LARGEST_BATCH)
-        horizon = max(3 * n // (4 * batch), 15)
+        epoch = max(n // batch, 20)
         batch = min(batch, max(_BATCH_VALUES // outputs, _LEAST_BATCH))
         task_rows = min(_TASK_ROWS, _TASK_VALUES // outputs)
         start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
@@ -75,9 +75,9 @@ class Trainer:
         # What is left to gain biases an average by its size over √n.
         gain *= max(math.sqrt(self.size / 8000), 1) / self.size
         for check in range(1, _MOST_CHECKS):
-            for rows in islice(batches, min(horizon * 2 // 3, 20 + horizon // 8)):
+            for rows in islice(batches, min(epoch // 2, 20 + epoch // 10)):
                 optimizer.step(self._gradient(optimizer.stack, loss, rows, task_rows))
-                average.lerp_(optimizer.flat, 1 / horizon)
+                average.lerp_(optimizer.flat, 1 / max(epoch / 2, optimizer.steps / 5.5))
             self.tick()
             if check >= _FIRST_ADAPTATION:
                 optimizer.adapt(averaged)
