@@ -8,17 +8,21 @@ from benchmarks import study
 from benchmarks.methods import METHODS, peers
 from smdml.simulate import DESIGNS
 
+PAIRED_RUNS = 60
+
 
 def estimates(design, method, seed):
     """Yield a row for each parameter that the method estimates."""
     sample = DESIGNS[design].draw(seed)
-    result, infeasible = METHODS[method](sample), sample.infeasible()
+    result = METHODS[method](sample)
+    # It costs as much as the fit, and the paired bias needs few runs.
+    infeasible = sample.infeasible() if seed < PAIRED_RUNS else {}
     errors = result.theta - sample.theta[result.theta.columns]
     for name in sample.theta.columns.intersection([*result.table.index, *errors]):
         yield {
             **result.table.reindex([name]).iloc[0],
             "parameter": name,
-            "infeasible": infeasible[name],
+            "infeasible": infeasible.get(name, np.nan),
             "theta_rmse": np.sqrt(np.mean(errors[name].to_numpy() ** 2)),
             "seconds": result.seconds,
         }
@@ -32,7 +36,7 @@ def summarise(rows):
     others = rows[(rows.parameter != design.target) & (rows.method == "smdml")]
     bound = design.bound[design.target]
     errors = (target.estimate.to_numpy() - design.truth[design.target]) / bound
-    paired = (target.estimate - target.infeasible) / bound
+    paired = (target.estimate - target.infeasible)[target.seed < PAIRED_RUNS] / bound
     return {
         "runs": len(target),
         "coverage": target.covered.mean(),

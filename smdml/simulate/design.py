@@ -54,8 +54,7 @@ class Design:
     selection : callable, optional
         The probability, given y and t, that a row is sampled. Its inverse is the sampling weight.
     nodes : int
-        The number of points, a power of two, at which Λ(W) averages over T and Y for the
-        bound. The infeasible estimate, which their noise does not bias, takes a quarter.
+        The number of points, a power of two, at which Λ(W) averages over T and Y.
     held_out : bool
         Whether the design is kept out of the tuning of smdml's defaults.
     """
@@ -94,7 +93,7 @@ class Design:
         groups, variances = self.clusters.assign(n), []
         for _ in range(BOUND_ROWS // n):
             x = self.characteristics.drivers(self._noise_of_w(groups, rng))
-            correction = self._correction(x, np.ones(n), self.nodes)
+            correction = self._correction(x, np.ones(n))
             for _ in range(BOUND_REDRAWS):
                 y, t = self._draw_given(x, self._noise_given_w(groups, rng), rng)
                 errors = self._influence(y, t, x, correction) - self.truth.to_numpy()[:, None]
@@ -139,7 +138,7 @@ class Design:
         matrix = self.law.matrix(t, len(theta))
         return matrix, np.einsum("mpn,pn->mn", matrix, theta)
 
-    def _information(self, x: Array, nodes: int) -> Array:
+    def _information(self, x: Array) -> Array:
         """Return Λ(W), shape (n, p, p).
 
         Each row shifts the Sobol' nodes at random. The error is then independent across rows and of
@@ -148,20 +147,20 @@ class Design:
         rng, theta = np.random.default_rng(0), _stack(self.theta(x), x)
         total = np.zeros((len(theta), *theta.shape))
         shift = rng.random((self.regressors.noises + 2, x.shape[1]))
-        for node in qmc.Sobol(len(shift), seed=0).random(nodes):
+        for node in qmc.Sobol(len(shift), seed=0).random(self.nodes):
             y, t = self._draw_given(x, ndtri(np.modf(node[:, None] + shift)[0]), rng)
             matrix, eta = self._indices(t, theta)
             hessian = self.law.information(y, eta)
             total += np.einsum("apn,aqn->pqn", matrix, np.einsum("abn,bqn->aqn", hessian, matrix))
-        return total.T / nodes
+        return total.T / self.nodes
 
-    def _correction(self, x: Array, weights: Array, nodes: int) -> Array:
+    def _correction(self, x: Array, weights: Array) -> Array:
         """Return A(W), shape (n, p, p), such that ψ = θ(W) + A(W)·score.
 
         Without constant parameters A = Λ⁻¹. With them (block 2), B = Λ₁₁⁻¹Λ₁₂ and
         S = E[Λ₂₂ − Λ₂₁B], it is diag(Λ₁₁⁻¹, 0) + E[C] S⁻¹ C′, where C stacks −B on I.
         """
-        information, held = self._information(x, nodes), self.truth.index.isin(self.constant)
+        information, held = self._information(x), self.truth.index.isin(self.constant)
         free = np.ix_(range(len(information)), ~held, ~held)
         inverse = np.zeros_like(information)
         inverse[free] = np.linalg.inv(information[free])
@@ -251,7 +250,7 @@ class Sample:
         """
         design, x = self.design, self._drivers
         weights = np.ones(len(self.y)) if self.weights is None else self.weights
-        correction = design._correction(x, weights, design.nodes // 4)
+        correction = design._correction(x, weights)
         influence = design._influence(self.y.T, np.moveaxis(self.t, 0, -1), x, correction)
         return pd.Series(np.average(influence, axis=1, weights=weights), design.truth.index)
 
