@@ -8,37 +8,36 @@ import statsmodels.api as sm
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
-import smdml
 import smdml.formula.api as smf
 from benchmarks.methods import in_r
 from benchmarks.study import timed
 
-# For each model: smdml's class, then statsmodels' with the keywords of the model and of its fit.
+# For each model: statsmodels' class, with the keywords of the model and of its fit.
 NEWTON = {"method": "newton", "disp": False}
 BFGS = {"method": "bfgs", "maxiter": 500, "disp": False}
 SHARED = {
-    "ols": ("OLS", sm.OLS, {}, {}),
-    "logit": ("Logit", sm.Logit, {}, NEWTON),
-    "probit": ("Probit", sm.Probit, {}, NEWTON),
-    "poisson": ("Poisson", sm.Poisson, {}, NEWTON),
-    "mnlogit": ("MNLogit", sm.MNLogit, {}, NEWTON),
-    "negativebinomial": ("NegativeBinomial", sm.NegativeBinomial, {}, BFGS),
-    "zipoisson": ("ZeroInflatedPoisson", sm.ZeroInflatedPoisson, {}, BFGS),
-    "ologit": ("OrderedLogit", OrderedModel, {"distr": "logit"}, BFGS),
-    "oprobit": ("OrderedProbit", OrderedModel, {"distr": "probit"}, BFGS),
-    "betareg": ("Beta", BetaModel, {}, BFGS),
-    "gamma": ("Gamma", sm.GLM, {"family": sm.families.Gamma(sm.families.links.Log())}, {}),
+    "ols": (sm.OLS, {}, {}),
+    "logit": (sm.Logit, {}, NEWTON),
+    "probit": (sm.Probit, {}, NEWTON),
+    "poisson": (sm.Poisson, {}, NEWTON),
+    "mnlogit": (sm.MNLogit, {}, NEWTON),
+    "negativebinomial": (sm.NegativeBinomial, {}, BFGS),
+    "zipoisson": (sm.ZeroInflatedPoisson, {}, BFGS),
+    "ologit": (OrderedModel, {"distr": "logit"}, BFGS),
+    "oprobit": (OrderedModel, {"distr": "probit"}, BFGS),
+    "betareg": (BetaModel, {}, BFGS),
+    "gamma": (sm.GLM, {"family": sm.families.Gamma(sm.families.links.Log())}, {}),
 }
 
 
-def _formula(sample):
+def formula_of(sample):
     keeps_w = sample.t.ndim == 2 and sample.design.model != "custom"
     return sample.formula.replace("|", "+") if keeps_w else sample.formula.split("|")[0]
 
 
-def _exog(sample):
+def exog_of(sample):
     exog = np.column_stack([sample.t, sample.w])
-    return exog if SHARED[sample.design.model][1] is OrderedModel else sm.add_constant(exog)
+    return exog if sample.design.model in ("ologit", "oprobit") else sm.add_constant(exog)
 
 
 def _measure(build, *args, fit=None, **keywords):
@@ -52,24 +51,31 @@ def _measure(build, *args, fit=None, **keywords):
 
 def smdml_formula(sample):
     model = getattr(smf, sample.design.model)
-    return _measure(model, _formula(sample), sample.data, **sample.design.law.keywords)
+    return _measure(model, formula_of(sample), sample.data, **sample.design.law.keywords)
 
 
 def smdml_arrays(sample):
-    if sample.design.model == "clogit":
-        return _measure(smdml.ConditionalLogit, sample.y, sample.t, n_alternatives=3)
-    return _measure(getattr(smdml, SHARED[sample.design.model][0]), sample.y, _exog(sample))
+    name, y = sample.design.model, sample.y
+    model, keywords = getattr(smf, name).__self__, dict(sample.design.law.keywords)
+    if sample.t.ndim == 3:
+        labels = [f"a{j}" for j in range(sample.t.shape[1])]
+        return _measure(model, y, sample.t, alternatives=labels, **keywords)
+    if name == "weibull":
+        y, keywords["event"] = y.T
+    return _measure(
+        model, y, sample.data[["t"]] if name == "custom" else exog_of(sample), **keywords
+    )
 
 
 def statsmodels_formula(sample):
-    _, model, keywords, fit = SHARED[sample.design.model]
+    model, keywords, fit = SHARED[sample.design.model]
     data = sample.data.assign(y=sample.y)  # it refuses labels as a response
-    return _measure(model.from_formula, _formula(sample), data, fit=fit, **keywords)
+    return _measure(model.from_formula, formula_of(sample), data, fit=fit, **keywords)
 
 
 def statsmodels_arrays(sample):
-    _, model, keywords, fit = SHARED[sample.design.model]
-    return _measure(model, sample.y, _exog(sample), fit=fit, **keywords)
+    model, keywords, fit = SHARED[sample.design.model]
+    return _measure(model, sample.y, exog_of(sample), fit=fit, **keywords)
 
 
 def xlogit(sample):
@@ -92,5 +98,5 @@ def xlogit(sample):
 
 def r_package(sample):
     package = {"tobit": "AER", "nlogit": "mlogit"}[sample.design.model]
-    result = in_r(package, sample.data, _formula(sample))
+    result = in_r(package, sample.data, formula_of(sample))
     return {"seconds": result["seconds"][0], "llf": result["llf"][0]}

@@ -1,5 +1,6 @@
 """Time and peak memory beside the fastest peers, each in a fresh process with the same threads."""
 
+import compileall
 import multiprocessing
 import resource
 import subprocess
@@ -8,20 +9,16 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
+from pathlib import Path
 
 import cloudpickle
 
+import smdml
 from benchmarks import classical, study
 from benchmarks.methods import METHODS
 from smdml.simulate import DESIGNS, parts
 
-SHARED_CONTENDERS = {
-    "smdml, formula": classical.smdml_formula,
-    "smdml, arrays": classical.smdml_arrays,
-    "statsmodels, formula": classical.statsmodels_formula,
-    "statsmodels, arrays": classical.statsmodels_arrays,
-}
-REPEAT_SECONDS = 2.0
+REPEAT_SECONDS = 1.0
 RSS_UNITS_IN_A_GIB = 2**30 if sys.platform == "darwin" else 2**20
 
 
@@ -35,15 +32,34 @@ def heterogeneous(method, sample):
 
 
 def importing(modules, sample):
+    compileall.compile_dir(Path(smdml.__file__).parent, quiet=1)  # as pip does
     command = [sys.executable, "-c", f"import {modules}"]
-    return {"seconds": study.timed(subprocess.run, command, check=True)[1]}
+    return {"seconds": min(study.timed(subprocess.run, command, check=True)[1] for _ in range(3))}
+
+
+def beside_a_busy_process(sample):
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            return heterogeneous("smdml", sample)
+        finally:
+            busy.kill()
+
+
+def on_one_thread(sample):
+    with study.threads(1):
+        return heterogeneous("smdml", sample)
 
 
 def classical_contenders(model):
-    alone = {"smdml, formula": classical.smdml_formula}
-    contenders = dict(SHARED_CONTENDERS if model in classical.SHARED else alone)
+    contenders = {
+        "smdml, formula": classical.smdml_formula,
+        "smdml, arrays": classical.smdml_arrays,
+    }
+    if model in classical.SHARED:
+        contenders["statsmodels, formula"] = classical.statsmodels_formula
+        contenders["statsmodels, arrays"] = classical.statsmodels_arrays
     if model in ("clogit", "mnlogit"):
-        contenders |= {"smdml, arrays": classical.smdml_arrays, "xlogit": classical.xlogit}
+        contenders["xlogit"] = classical.xlogit
     if model in ("tobit", "nlogit"):
         contenders["R, AER" if model == "tobit" else "R, mlogit"] = classical.r_package
     return contenders
@@ -71,9 +87,12 @@ def all_rows():
         "50_alternatives": choice(50, 20_000),
     }
     imports = {"smdml": "smdml.formula.api", "torch, statsmodels": "torch, statsmodels.base.model"}
+    treatment = replace(DESIGNS["binary_t"], characteristics=parts.Characteristics(10), n=4000)
+    sharing = {"on one thread": on_one_thread, "beside a busy process": beside_a_busy_process}
     rows = {
         "import": (logit, {name: partial(importing, imports[name]) for name in imports}),
-        "treatment": (replace(DESIGNS["binary_t"], n=4000), methods("doubleml", "grf")),
+        "treatment": (treatment, methods("doubleml", "grf")),
+        "cores": (choice(4, 50_000), methods() | sharing),
         **{f"scale/{name}": (design, methods()) for name, design in scaling.items()},
     }
     for design in (DESIGNS[name] for name in DESIGNS if name.endswith("_confounded")):
@@ -86,7 +105,7 @@ def all_rows():
 
 
 def measure(pickled, threads):
-    """Warm up on a small sample, then return the fastest of the calls that fill two seconds."""
+    """Warm up on a small sample, then return the fastest of the calls that fill a second."""
     contender, small, sample = cloudpickle.loads(pickled)
     with study.threads(threads):
         contender(small)
@@ -125,6 +144,7 @@ def main():
     names = [name for name in all_rows() if any(fnmatch(name, pattern) for pattern in args.rows)]
     if not names:
         parser.error(f"no row matches; there are {', '.join(all_rows())}")
+    multiprocessing.set_forkserver_preload(["benchmarks.classical"])
     rows = study.collect(timings, [{"row": name, "threads": args.threads} for name in names], args)
 
     study.report(rows, ["row", "contender"], partial(summarise, rows[rows.failure.isna()]))
