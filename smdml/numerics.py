@@ -22,6 +22,9 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 #: Stands for the logarithm of zero: a true −inf makes derivatives NaN.
 LOG_ZERO = -1e30
 
+#: A larger budget for `cached_rows`, for what costs most to make again.
+COSTLY_VALUES = 2**26
+
 _CHUNK_VALUES, _CHUNK_ROWS = 2**19, 2**15
 _pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from smdml.inference.sampling import Sampling
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Optimum
-from smdml.likelihood.quantity import Target, target_gradient
+from smdml.likelihood.quantity import Table, Target, target_gradient
 from smdml.numerics import inverse_root, own_threads, sum_chunks
 
 
@@ -59,13 +60,16 @@ class ClassicalFit(Fit):
         shares = dual_basis(basis, self.sampling)[1] * self.sampling.weights
         shares = shares / self.sampling.weights.sum()
 
-        def moments(rows: slice) -> tuple[Tensor, ...]:
-            value, gradient = target_gradient(f, self.theta[:, rows], rows)
-            part = shares[:, rows]
-            return (part @ value.T).ravel(), (gradient @ part.T).permute(2, 0, 1).flatten(0, 1)
+        def moments(part: Target, rows: slice) -> tuple[Tensor, ...]:
+            value, gradient = target_gradient(part, self.theta[:, rows], rows)
+            return value @ shares[:, rows].T, gradient @ shares[:, rows].T
 
-        width = len(f(self.theta[:, :1], slice(0, 1))) * len(self.theta)
-        value, gradient = sum_chunks(moments, len(self.likelihood), width)
+        parts = f.parts if isinstance(f, Table) else [f]
+        width = len(parts[0](self.theta[:, :1], slice(0, 1))) * len(self.theta)
+        sums = (sum_chunks(partial(moments, part), len(self.likelihood), width) for part in parts)
+        value, gradient = (
+            torch.cat(same).movedim(-1, 0).flatten(0, 1) for same in zip(*sums, strict=True)
+        )
         return Estimate(value, value, gradient @ self.coefficients.root)
 
 

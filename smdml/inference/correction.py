@@ -8,7 +8,7 @@ from torch import Tensor
 from smdml.inference.balance import Matrices
 from smdml.inference.split import Split
 from smdml.likelihood.quantity import Target, target_gradient
-from smdml.numerics import cached_rows, join_chunks, sum_chunks
+from smdml.numerics import COSTLY_VALUES, cached_rows, join_chunks, sum_chunks
 
 _REGRESSION_PENALTY = 10.0
 
@@ -30,7 +30,7 @@ def corrected(split: Split, f: Target, dual: Tensor, of_w: bool) -> tuple[Tensor
     def times_dual(matrices: Matrices) -> Matrices:
         return lambda rows: (matrices(rows)[:, :, None] * dual[rows, None, :, None]).flatten(2)
 
-    own = cached_rows(whitened, n, width)
+    own = cached_rows(whitened, n, width, COSTLY_VALUES)
     # Smoothed even where it is a function of θ̂ alone: it would carry θ̂'s noise into α.
     given_w = times_dual(_given_w(split, own)) if of_w else _given_w(split, times_dual(own))
 

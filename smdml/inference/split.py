@@ -24,13 +24,11 @@ from smdml.likelihood.information import expected_information, observed_informat
 from smdml.likelihood.likelihood import Likelihood
 from smdml.network.settings import Network
 from smdml.network.training import Trainer
-from smdml.numerics import cached_rows, join_chunks, own_threads
+from smdml.numerics import COSTLY_VALUES, cached_rows, join_chunks, own_threads
 
 #: The most unknowns in the balancing system.
 _UNKNOWNS = 1800
 _OBSERVED_PENALTY = 100.0
-#: The Hessians cost most to make again, so more of them are kept.
-_HESSIAN_VALUES = 2**26
 
 
 @dataclass(frozen=True)
@@ -196,7 +194,7 @@ class Split:
                 return axes.new_empty(len(features[rows]), varying, 0)
             return root(rows)[:, :, varying:]
 
-        cached = cached_rows(hessians, len(features), axes.numel(), _HESSIAN_VALUES)
+        cached = cached_rows(hessians, len(features), axes.numel(), COSTLY_VALUES)
         return Balance(features, cached, directions, self.partition.weights, varying, penalty)
 
 

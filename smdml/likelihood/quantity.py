@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,8 +15,26 @@ from smdml.numerics import row_jacobian
 Target = Callable[[Tensor, slice | Tensor], Tensor]
 
 
+@dataclass(frozen=True)
+class Table:
+    """`parts`, each of as many quantities, as one target.
+
+    A backward pass through the whole would visit every part for each quantity, so each part is
+    differentiated alone.
+    """
+
+    parts: Sequence[Target]
+
+    def __call__(self, theta: Tensor, rows: slice | Tensor) -> Tensor:
+        return torch.cat([part(theta, rows) for part in self.parts])
+
+
 def target_gradient(f: Target, theta: Tensor, rows: slice | Tensor) -> tuple[Tensor, Tensor]:
     """Return f (q, b) and each row's ∂f/∂θ (q, p, b), in as few backward passes as can be."""
+    if isinstance(f, Table):
+        found = (target_gradient(part, theta, rows) for part in f.parts)
+        values, slopes = zip(*found, strict=True)
+        return torch.cat(values), torch.cat(slopes)
     with torch.enable_grad():
         theta = theta.detach().requires_grad_()
         value = f(theta, rows)

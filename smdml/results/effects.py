@@ -12,13 +12,13 @@ import torch
 from smdml.design import Contrast, contrasts
 from smdml.exceptions import SpecificationError
 from smdml.likelihood.likelihood import Likelihood
-from smdml.likelihood.quantity import Target
+from smdml.likelihood.quantity import Table, Target
 from smdml.results.estimates import pick
 from smdml.results.groups import Grouping
 from smdml.results.protocol import Outcome
 from smdml.results.target import TargetResults
 from smdml.targets.effects import Effect, shift
-from smdml.targets.outcomes import outcome, stack
+from smdml.targets.outcomes import outcome
 
 if TYPE_CHECKING:
     from smdml.results.fitted import Results
@@ -80,7 +80,7 @@ def get_margeff(
         "averaged over the sample" if at in (None, "overall") else f"with the regressors at {at}"
     )
     notes = [f"Effects on {chosen.description}, {where}.", *rows.notes]
-    average = grouping.average(stack(rows.effects, len(chosen.labels) or 1))
+    average = grouping.average(Table(rows.effects))
     return grouping.table(average, rows.names, f"{self.model.title} {title}", notes)
 
 
@@ -98,7 +98,7 @@ def elasticities(
     if rows.discrete:
         raise SpecificationError(f"{rows.discrete} is no number, so it has no elasticity.")
     parts: list[Target] = [*rows.effects, outcome(self.fit.likelihood, chosen.method)]
-    average = grouping.average(stack(parts, len(chosen.labels) or 1))
+    average = grouping.average(Table(parts))
 
     def ratios(value: torch.Tensor) -> torch.Tensor:
         value = value.view(len(rows.effects) + 1, -1)

@@ -51,31 +51,3 @@ def in_money(utility: Target, price: int, least: float) -> Target:
         return 2 * ratio(edge, rows) - ratio(2 * edge - theta, rows)
 
     return f
-
-
-def stack(parts: Sequence[Target], size: int) -> Target:
-    """Return `parts`, of `size` quantities each, as one target.
-
-    A backward pass through the whole stack would visit every part for each of its quantities. So
-    each part is differentiated alone, and the stack carries only its tangent at θ.
-    """
-
-    def f(theta: Tensor, rows: slice | Tensor) -> Tensor:
-        if not theta.requires_grad:
-            return torch.cat([part(theta, rows) for part in parts])
-        values, slopes = zip(*(_tangent(part, size, theta, rows) for part in parts), strict=True)
-        return torch.cat(values) + (torch.cat(slopes) * (theta - theta.detach())).sum(1)
-
-    return parts[0] if len(parts) == 1 else f
-
-
-def _tangent(f: Target, size: int, theta: Tensor, rows: slice | Tensor) -> tuple[Tensor, Tensor]:
-    """Return f (q, b) and ∂f/∂θ (q, p, b) in one pass, on a copy of the rows for each quantity."""
-    if size > 1:
-        if isinstance(rows, slice):
-            rows = (rows.start or 0) + torch.arange(theta.shape[1])
-        rows = rows.repeat(size)
-    copies = theta.detach().repeat(1, size).requires_grad_()
-    value = f(copies, rows).view(size, size, -1).diagonal().T
-    (slope,) = torch.autograd.grad(value.sum(), copies)
-    return value.detach(), slope.view(len(theta), size, -1).transpose(0, 1)
