@@ -116,7 +116,7 @@ def newton(
         grain = min(float(np.abs(hessian.diagonal()) @ np.spacing(theta) ** 2), 1e-3 * unit)
         converged = decrement < _TOLERANCE * unit + 1e-6 * rounding + grain
         # Once convergence is quadratic, a step too short to change the Hessian is the last.
-        converged |= iteration > 0 and decrement < min(1e-13 * rows * unit, 1e-4 * previous)
+        converged |= iteration > 0 and decrement < min(1e-12 * rows * unit, 1e-4 * previous)
         if converged and decrement > 1e-2 * previous:
             # Near a true maximum Newton's method is far faster than this.
             diverging = _flattening(

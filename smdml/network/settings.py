@@ -19,7 +19,7 @@ class Network:
     hidden
         The widths of the SiLU layers, which sit beside a linear term. ``()`` makes θ linear in W.
     learning_rate, weight_decay
-        For AdamW.
+        For AdamW. The first and last layers take a multiple of the rate, the others a fraction.
     module
         ``module(n_inputs, n_outputs)`` returns your own ``torch.nn.Module``, in place of the
         layers. It maps standardised W (rows × inputs) to θ's distance from the classical
