@@ -130,27 +130,10 @@ class Split:
         The first are smooth and free of the outcome. The second keep the correction right when
         the likelihood is wrong.
         """
-        likelihood, networks, x, u, hindsight = (
-            self.likelihood,
-            self.networks,
-            self.x,
-            self.u,
-            self.hindsight,
-        )
-        family = likelihood.family
-
-        def observed(rows: slice) -> Tensor:
-            at, part = (
-                u[:, rows].lerp(networks.each(x[:, rows]).mean(0), hindsight),
-                likelihood[rows],
-            )
-            return observed_information(
-                family, part.y, part.indices(networks.coordinates.theta(at))
-            )
-
         balances = [self._balance(self.features, self.information, self.penalty)]
-        if not family.canonical:
-            balances.append(self._balance(self.features[:, :LEADING], observed, _OBSERVED_PENALTY))
+        if not self.likelihood.family.canonical:
+            leading = self.features[:, :LEADING]
+            balances.append(self._balance(leading, self._observed(), _OBSERVED_PENALTY))
         return balances
 
     @cached_property
@@ -176,6 +159,14 @@ class Split:
             return (axes.square().sum(1) / variances).nan_to_num(1.0).T
 
         return join_chunks(share, len(self.likelihood), axes.numel())
+
+    def _observed(self) -> Callable[[slice], Tensor]:
+        """Return the observed information in the indices, (m, m, b), with `hindsight`."""
+        u = self.u.lerp(self.networks.together(self.x), self.hindsight)
+        likelihood, eta = self.likelihood, self.likelihood.indices(self.coordinates.theta(u))
+        return lambda rows: observed_information(
+            likelihood.family, likelihood.y[:, rows], eta[:, rows]
+        )
 
     def _balance(
         self, features: Tensor, information: Callable[[slice], Tensor], penalty: float

@@ -53,12 +53,13 @@ class ThetaNetworks:
         """Return every network's u, shape (K, r, b)."""
         return self._u(self.stack(x.expand(len(self.stack), -1, -1)))
 
+    def together(self, x: Tensor) -> Tensor:
+        """Return u (r, n) at any inputs, averaged over all the networks."""
+        return join_chunks(lambda r: self.each(x[:, r]).mean(0), x.shape[1], 16 * len(self.stack))
+
     def predict(self, x: Tensor) -> Tensor:
-        """Return θ (p, n) at new inputs, from all the networks."""
-        u = join_chunks(
-            lambda rows: self.each(x[:, rows]).mean(0), x.shape[1], 16 * len(self.stack)
-        )
-        return self.coordinates.theta(u)
+        """Return θ (p, n) at new inputs."""
+        return self.coordinates.theta(self.together(x))
 
     def _u(self, outputs: Tensor) -> Tensor:
         u = outputs.double()

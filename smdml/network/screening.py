@@ -15,13 +15,13 @@ from smdml.network.folds import Folds
 
 #: Each input is tried in a product with so many others, the likeliest first.
 _PARTNERS = 128
-_MOST_PRODUCTS = 2**33
+_MOST_PRODUCTS, _MOST_VALUES = 2**33, 2**23
 
 
 def screened_rows(inputs: int, signals: int) -> int:
-    """Return how many rows can be screened in a small share of the time that training takes."""
-    products = max(inputs * min(inputs, _PARTNERS) * signals, 1)
-    return min(max(_MOST_PRODUCTS // products, 2000), 30_000)
+    """Return how many rows can be screened in a small share of the time and memory of a fit."""
+    products, values = inputs * min(inputs, _PARTNERS) * signals, 2 * (inputs + signals)
+    return max(min(_MOST_PRODUCTS // products, _MOST_VALUES // values), 2000)
 
 
 def screen(x: Tensor, signals: Tensor, inflation: Tensor, folds: Folds) -> Tensor:

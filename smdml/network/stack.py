@@ -89,6 +89,7 @@ class Layers(Stack):
         def backward(of_outputs: Tensor) -> list[Tensor]:
             found: list[Tensor] = []
             gradient = of_outputs
+            # The matrices after the first, from the last back. The last has no bias.
             for matrix, (sums, units) in zip(self.weights[:1:-2], layers[::-1], strict=True):
                 if found:
                     found.append(gradient.sum(2, keepdim=True))
