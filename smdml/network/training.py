@@ -25,6 +25,8 @@ _BATCH_VALUES = 2**15
 _HELD_OUT_ROWS, _HELD_OUT_VALUES = 50_000, 400_000
 #: More work than this is cut into tasks, which fit the cache and share the threads.
 _TASK_ROWS, _TASK_VALUES = 10_240, 220_000
+#: From so many rows in a step, two threads gain more than they lose in waiting for Python.
+_SHARED_ROWS = 6000
 _MOST_CHECKS = 400
 #: Until this check every input that has been screened alike is pressed alike.
 _FIRST_ADAPTATION = 4
@@ -66,6 +68,8 @@ class Trainer:
         epoch = max(n // batch, 20)
         batch = min(batch, max(_BATCH_VALUES // outputs, _LEAST_BATCH))
         task_rows = min(_TASK_ROWS, _TASK_VALUES // outputs)
+        if self.folds.count * batch >= _SHARED_ROWS:
+            task_rows = min(task_rows, math.ceil(self.folds.count / 2) * batch)
         start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
         optimizer = Optimizer(start, settings, self.doubts, self.size)
         average, batches = optimizer.flat.clone(), self._batches(batch)
