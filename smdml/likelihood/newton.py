@@ -24,7 +24,7 @@ Objective = Callable[[Tensor], tuple[Tensor, ...]]
 MAXITER = 200
 #: The squared distance to the maximum, in standard errors, at which the search stops.
 _TOLERANCE = 1e-11
-_WARM_UP_ROWS = 8192
+_WARM_UP_ROWS, _MANY_ROWS = 8192, 40_960
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def maximize(
 ) -> Optimum:
     """Maximise the likelihood within the constraints, from `start` or from the family's own."""
     unit = float(likelihood.weights.mean())
-    if start is None and len(likelihood) >= 5 * _WARM_UP_ROWS:
+    if start is None and len(likelihood) >= _MANY_ROWS:
         start = _warm_start(likelihood, constraints, maxiter)
     if start is None:
         start = first_guess(likelihood, constraints)
@@ -107,6 +107,9 @@ def newton(
             "The log-likelihood or its derivatives are not finite where the search starts. "
             "Give other start_params, or check the values in fixed= and bounds=."
         )
+    # A step this short, squared and for each row, leaves six digits of the Hessian as they are.
+    # Where another pass through the rows is cheap, more are asked for.
+    short = 1e-12 if rows >= _MANY_ROWS else 1e-13
     iteration, previous, diverging = 0, np.inf, np.zeros(len(theta), bool)
     while True:
         step, concave, held = _bounded_ascent(theta, gradient, -hessian, constraints)
@@ -116,7 +119,7 @@ def newton(
         grain = min(float(np.abs(hessian.diagonal()) @ np.spacing(theta) ** 2), 1e-3 * unit)
         converged = decrement < _TOLERANCE * unit + 1e-6 * rounding + grain
         # Once convergence is quadratic, a step too short to change the Hessian is the last.
-        converged |= iteration > 0 and decrement < min(1e-12 * rows * unit, 1e-4 * previous)
+        converged |= iteration > 0 and decrement < min(short * rows * unit, 1e-4 * previous)
         if converged and decrement > 1e-2 * previous:
             # Near a true maximum Newton's method is far faster than this.
             diverging = _flattening(

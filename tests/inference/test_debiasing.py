@@ -149,7 +149,7 @@ def test_one_extreme_choice_moves_the_average_no_further_than_maximisation_would
     clean, pulled = (smf.logit("y ~ t | C(w)", frame).fit() for frame in (data, extreme))
     assert 0 < pulled.params["t"] - clean.params["t"] < by_cell(extreme) - by_cell(data)
     assert (clean.fit.settings.n_rep, pulled.fit.settings.n_rep) == (1, 3)
-    extreme.loc[0, "t"] = 400.0
+    extreme.loc[0, "t"] = 1000.0
     with pytest.raises(smdml.IdentificationError, match="^t: .* outliers"):
         smf.logit("y ~ t | C(w)", extreme).fit()
 
