@@ -1,12 +1,10 @@
 """The time of every target: on classical fits beside statsmodels, and on fits with W."""
 
-from dataclasses import replace
-from functools import partial
-
 import smdml.formula.api as smf
 from benchmarks import classical, study
+from benchmarks.speed import choice
 from benchmarks.targets import CHOICE, KEYWORDS, TARGETS
-from smdml.simulate import DESIGNS, parts
+from smdml.simulate import DESIGNS
 
 SIZES = [1000, 50_000]
 MANY = "20 alternatives"
@@ -36,14 +34,7 @@ def margins(model, n, seed):
 
 def targets(design, n, seed):
     """Time each kind of target, after a classical fit and after one with W."""
-    if design == MANY:
-        theta = partial(parts.tastes, n_alternatives=20)
-        design, drawn = (
-            CHOICE,
-            replace(DESIGNS[CHOICE], theta=theta, regressors=parts.attributes(20)),
-        )
-    else:
-        drawn = DESIGNS[design]
+    design, drawn = (CHOICE, choice(20, n)) if design == MANY else (design, DESIGNS[design])
     sample = drawn.draw(seed, n)
     formulas = {"classical, ms": sample.formula.split("|")[0], "with W, ms": sample.formula}
     rows = {name: {"target": name} for name in ["the fit", *TARGETS[design]]}

@@ -65,16 +65,18 @@ def classical_contenders(model):
     return contenders
 
 
+def choice(alternatives, n):
+    """Return the confounded choice design, with so many alternatives and cases."""
+    theta = partial(parts.tastes, n_alternatives=alternatives)
+    regressors = parts.attributes(alternatives)
+    return replace(DESIGNS["clogit_confounded"], theta=theta, regressors=regressors, n=n)
+
+
 def all_rows():
     """Return, by name, each row's design and contenders."""
 
     def methods(*peers):
         return {method: partial(heterogeneous, method) for method in ["smdml", *peers]}
-
-    def choice(alternatives, n):
-        theta = partial(parts.tastes, n_alternatives=alternatives)
-        regressors = parts.attributes(alternatives)
-        return replace(DESIGNS["clogit_confounded"], theta=theta, regressors=regressors, n=n)
 
     logit = replace(DESIGNS["logit_confounded"], n=20_000)
     thirty = {"theta": parts.regression(-0.7, regressors=30), "regressors": parts.correlated(30)}

@@ -33,7 +33,7 @@ class Optimizer:
         self.rate, self.decay = settings.learning_rate, settings.weight_decay
         self.mean, self.square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
         self.entry_squares = start.viewing(self.square).entry
-        self.steps, self.one = 0, self.flat.new_ones(())
+        self.steps = 0
         self.unit = start.rates[0] * self.rate / math.sqrt(size)
         self.ceiling = (_CEILING * doubts).clamp_min(_LEAST_CEILING)
         self.pressure = self.unit * _GROUP_LASSO * (_AT_FIRST * doubts).clamp_min(1)
@@ -51,7 +51,7 @@ class Optimizer:
         self.flat.mul_(1 - self.rate * self.decay)
         self.flat.addcdiv_(ahead, self.square.clamp_min(1e-18).sqrt_(), value=-rate)
         if (entry := self.stack.entry) is not None:
-            kept = torch.addcdiv(self.one, self.pressure, _norms(entry), value=-1).clamp_min_(0)
+            kept = (1 - self.pressure / _norms(entry)).clamp_min_(0)
             entry.mul_(kept).sub_(entry.clamp(-_LASSO * self.unit, _LASSO * self.unit))
 
     def adapt(self, average: Stack) -> None:
