@@ -22,6 +22,7 @@ class Tuning:
     observed_balance: bool = True
     damping: bool = True
     second_order: bool = True
+    leverage: bool = True
 
     # Folds
 
@@ -81,6 +82,8 @@ class Tuning:
     #: Training of θ stops once the held-out log-likelihood has not gained this in so many checks.
     theta_gain: float = 1.0
     theta_patience: int = 8
+    #: A long unit enters a batch in runs of at most so many rows, so that a batch holds several.
+    longest_run: int = 32
 
     # The inverse information
 
@@ -134,6 +137,9 @@ class Tuning:
     #: That is measured this much by the row's own curvature, and otherwise by the average, since
     #: its own is nil in a row that seems certain.
     own_curvature: float = 0.75
+
+    #: A cluster's leverage counts as at most this, since one that holds all has no jackknife.
+    most_leverage: float = 0.9
 
     # Soundness
 

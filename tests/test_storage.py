@@ -34,7 +34,7 @@ ROOT = Path(__file__).parents[1]
 #: A prime, so that no other axis has this length.
 ROWS = 211
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "village"}}
-CACHED = {"likelihood", "nests", "lambdas"}
+CACHED = {"likelihood", "_plain", "nests", "lambdas"}
 QUICK = {"n_folds": 2, "n_rep": 1}
 
 
@@ -457,7 +457,9 @@ def test_another_correction_changes_no_saved_number(tobit):
     results, data = tobit
     twin = through_file(results)
     other = dataclasses.replace(twin.fit.working, tuning=Tuning(stiffness=40.0), prepared=[])
-    assert not torch.allclose(other.average(parameters())[0].value, twin.fit.coefficients.value)
+    assert not torch.allclose(
+        other.average(parameters()).statistic.value, twin.fit.coefficients.value
+    )
     fit = dataclasses.replace(twin.fit, working=other)
     later = type(twin)(dataclasses.replace(twin.record, fit=fit))
     assert_same(

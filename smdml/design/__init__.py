@@ -4,7 +4,7 @@ Build one with `from_formula`, `from_arrays`, `from_choice_formula` or `from_pac
 `check_collinearity` and, with W, `check_against_w`, which need to know what is fixed or constant.
 
 ========================================  ====================================================
-`clusters`, `lookup`, `projection`        columns and formulas that are named after the fit
+`lookup`, `projection`                    columns and formulas that are named after the fit
 `new_design`, `new_w`, `counterfactual`   other data, on the fitted terms
 `contrasts`, `attributes`                 what marginal effects and ``estimate(f)`` are made of
 ========================================  ====================================================
@@ -15,13 +15,12 @@ from smdml.design.columns import Column
 from smdml.design.contrasts import Contrast, attributes, contrasts
 from smdml.design.design import Design, Regressors
 from smdml.design.identification import check_against_w, check_collinearity
-from smdml.design.lookups import Clusters, Lookup, clusters, lookup, projection
+from smdml.design.lookups import Lookup, lookup, projection
 from smdml.design.new_data import Counterfactual, NewData, counterfactual, new_design, new_w
 from smdml.design.parameters import Parameters, Response
 from smdml.design.raw import Dropped
 
 __all__ = [
-    "Clusters",
     "Column",
     "Contrast",
     "Counterfactual",
@@ -35,7 +34,6 @@ __all__ = [
     "attributes",
     "check_against_w",
     "check_collinearity",
-    "clusters",
     "contrasts",
     "counterfactual",
     "from_arrays",

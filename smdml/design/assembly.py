@@ -11,6 +11,7 @@ from smdml.design.columns import Column
 from smdml.design.design import Design, Recipe
 from smdml.design.inputs import FREQ_WEIGHTS, WEIGHTS, check_finite
 from smdml.design.matrices import Values, is_by_alt, right_sides, undefined
+from smdml.design.means import with_means
 from smdml.design.raw import Dropped, RawData
 from smdml.design.terms import Terms
 from smdml.design.wording import count, listing
@@ -23,6 +24,15 @@ def assemble(recipe: Recipe, raw: RawData, dropped: Dropped | None = None) -> De
     """Return the design of the complete rows, adding the others to ``dropped``."""
     if recipe.missing not in ("drop", "raise", "none"):
         raise SpecificationError(f"missing={recipe.missing!r} must be 'drop', 'raise' or 'none'.")
+    if recipe.absorbed:
+        # The effects take the intercept's place. With W it stays, as the controls' function g(W).
+        t = recipe.t.without_intercept()
+        t = (
+            t
+            if recipe.w is None
+            else replace(t, products=((), *t.products), implied_intercept=False)
+        )
+        recipe = replace(recipe, t=t)
     # Rows go before any term sees them: center() spreads a NaN, and a comparison hides it.
     gaps = raw.missing(y=not recipe.interval)
     raw, dropped = _drop(recipe, raw, dropped or Dropped(), gaps)
@@ -45,7 +55,8 @@ def assemble(recipe: Recipe, raw: RawData, dropped: Dropped | None = None) -> De
         fitted = replace(fitted, layout=replace(fitted.layout, shared=shared))
     raw = replace(raw, t=_each(Column.trimmed, raw.t), w=_each(Column.trimmed, raw.w), gaps={})
     regressors, extra = right_sides(fitted, raw, values)
-    return Design(regressors, extra, w, outcomes, input_values(recipe, raw), fitted, raw, dropped)
+    columns, fitted = input_values(recipe, raw), replace(fitted, averaged={})
+    return with_means(Design(regressors, extra, w, outcomes, columns, fitted, raw, dropped))
 
 
 def input_values(recipe: Recipe, raw: RawData) -> dict[str, np.ndarray]:

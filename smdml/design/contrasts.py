@@ -276,6 +276,8 @@ class _Point:
         values = self.values | changes
         by_side = [[values[factor.name] for factor in side.factors] for side in self.sides]
         regressors, extra = right_sides(self.design.recipe, self.raw, by_side)
+        extra = {key: side.holding(self.design.extra[key]) for key, side in extra.items()}
+        regressors = regressors.holding(self.design.regressors)
         design = replace(self.design, regressors=regressors, extra=extra)
         if not self.inputs:
             return design

@@ -41,6 +41,37 @@ class Regressors:
     names: tuple[str, ...]
     terms: dict[str, tuple[str, ...]]
 
+    def slots(self, kept: np.ndarray) -> Regressors:
+        """Return the slots that a mask (k,) marks, with their parameters numbered afresh."""
+        owners = self.owners
+        names = tuple(name for name in self.names if kept[owners[name]])
+        number = {name: k for k, name in enumerate(names)}
+        renumbered = np.array([number.get(name, 0) for name in self.names], dtype=int)
+        terms = {term: own for term, own in self.terms.items() if own[0] in number}
+        return Regressors(self.values[:, kept], renumbered[self.positions[:, kept]], names, terms)
+
+    @property
+    def owners(self) -> dict[str, int]:
+        """The slot of each parameter."""
+        slots = reversed(list(enumerate(self.positions.T)))
+        return {self.names[k]: s for s, own in slots for k in own}
+
+    def joined(self, other: Regressors) -> Regressors:
+        """Return these slots, and then those of `other`."""
+        return Regressors(
+            np.concatenate([self.values, other.values], 1),
+            np.concatenate([self.positions, other.positions + len(self.names)], 1),
+            self.names + other.names,
+            self.terms | other.terms,
+        )
+
+    def holding(self, fitted: Regressors) -> Regressors:
+        """Return these slots, and then the further ones of `fitted`, such as a unit's means."""
+        if fitted.names == self.names:
+            return self
+        held = fitted.values[:, self.values.shape[1] :]
+        return replace(fitted, values=np.concatenate([self.values, held], 1))
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -65,6 +96,8 @@ class Recipe:
         Which of "exog" and "w" came as frames, so that new frames must have the same columns.
     interval : bool
         Whether the two outcomes are the ends of an interval, so that their NaN is data.
+    averaged : dict
+        The columns whose means within a unit are added, by side: "" for T, and "|" for W.
     """
 
     formula: str | None
@@ -78,6 +111,13 @@ class Recipe:
     layout: Layout | None = None
     named: tuple[str, ...] = ()
     interval: bool = False
+    averaged: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def absorbed(self) -> dict[str, str]:
+        """The row input of each absorbed factor, and what to call the factor."""
+        found = {key: name for key, name in self.keywords.items() if key.startswith("absorb")}
+        return {key: name if isinstance(name, str) else key for key, name in found.items()}
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -146,12 +186,19 @@ class Design:
     @property
     def w_names(self) -> tuple[str, ...]:
         """The names of the d rows of ``w``."""
-        return () if self.recipe.w is None else self.recipe.w.names
+        return tuple(name for names in self.w_terms.values() for name in names)
 
     @property
     def w_terms(self) -> dict[str, tuple[str, ...]]:
         """Each term after the bar, and the names of its rows of ``w``."""
-        return {} if self.recipe.w is None else self.recipe.w.names_by_term
+        means = [f"mean[{name}]" for name in self.recipe.averaged.get("|", ())]
+        own = {} if self.recipe.w is None else self.recipe.w.names_by_term
+        return own | {name: (name,) for name in means}
+
+    @property
+    def factors(self) -> np.ndarray:
+        """Each row's level of each absorbed factor, (F, n), as codes 0, 1, …."""
+        return np.stack([self.columns[key] for key in self.recipe.absorbed])
 
     @property
     def term_variables(self) -> dict[str, tuple[str, ...]]:

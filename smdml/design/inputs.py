@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from smdml.design.columns import Column, ColumnLike
 from smdml.design.wording import count
@@ -20,18 +21,21 @@ class RowInput:
     Attributes
     ----------
     kind
-        What its values must be. A "limit" may be infinite, and a "count" is a whole weight.
+        What its values must be. A "limit" may be infinite, a "count" is a whole weight, and a
+        "label" names the unit that a row belongs to.
     predicts
         Whether predictions depend on it, so that new data must supply it.
     """
 
     name: str
-    kind: Literal["number", "positive", "binary", "limit", "weight", "count"] = "number"
+    kind: Literal["number", "positive", "binary", "limit", "weight", "count", "label"] = "number"
     predicts: bool = True
     default: float | None = None
 
     def values(self, column: Column) -> np.ndarray:
-        """Return the column as numbers, checked against the kind."""
+        """Return the column as numbers, checked against the kind; labels as codes 0, 1, …."""
+        if self.kind == "label":
+            return column.merged().factorized().values
         values = column.binary() if self.kind == "binary" else column.numbers()
         rules = []
         if self.kind != "limit":
@@ -56,6 +60,28 @@ Inputs = Mapping[RowInput, ColumnLike | None]
 WEIGHTS = RowInput("weights", "weight", predicts=False)
 FREQ_WEIGHTS = RowInput("freq_weights", "count", predicts=False)
 OFFSET = RowInput("offset")
+MUNDLAK = RowInput("mundlak", "label", predicts=False)
+_MOST_LISTED = 10
+
+
+def absorbed_inputs(absorb: ColumnLike | None) -> dict[RowInput, ColumnLike]:
+    """Return an input for each factor in ``absorb=``: "absorb", "absorb 2" and so on."""
+    return {
+        RowInput(f"absorb {k}" if k > 1 else "absorb", "label", predicts=False): factor
+        for k, factor in enumerate(one_or_several(absorb), 1)
+    }
+
+
+def one_or_several(what: ColumnLike | None) -> list[ColumnLike]:
+    """Return the columns in a name, a vector, a short list of either, or a table."""
+    if isinstance(what, pd.DataFrame):
+        return [column for _, column in what.items()]
+    if isinstance(what, np.ndarray) and what.ndim == 2:
+        return list(what.T)
+    short = list(what) if isinstance(what, list | tuple) and len(what) <= _MOST_LISTED else None
+    if short is not None and all(isinstance(one, str) or np.ndim(one) for one in short):
+        return short
+    return [] if what is None else [what]
 
 
 def check_finite(name: str, values: np.ndarray) -> None:

@@ -1,32 +1,19 @@
-"""Columns and formulas that are named after the design is built: clusters, groups, projections."""
+"""Columns and formulas that are named after the design is built: groups and projections."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from patsy import EvalEnvironment
 
-from smdml.design.assembly import assemble
 from smdml.design.columns import Column, ColumnLike
 from smdml.design.design import Design, Regressors
 from smdml.design.formulas import Scope
 from smdml.design.identification import check_projection, w_determines
 from smdml.design.matrices import single_index, undefined
-from smdml.design.wording import count, listing
-from smdml.exceptions import DataError, IdentificationError
-
-_NESTED_ROWS = 0.2
-
-
-@dataclass(frozen=True, eq=False)
-class Clusters:
-    """Each row's position in ``ids``, on ``design``: a new one if rows had no cluster."""
-
-    design: Design
-    codes: np.ndarray
-    ids: np.ndarray
+from smdml.design.wording import count
+from smdml.exceptions import DataError
 
 
 class Lookup(NamedTuple):
@@ -36,47 +23,12 @@ class Lookup(NamedTuple):
     of_w: bool
 
 
-def clusters(design: Design, groups: ColumnLike) -> Clusters:
-    """Read cluster identifiers: a column's name, a Series, or an array on all or the kept rows."""
-    column = _fetch(design, groups, "groups")
-    if column.missing is not None:
-        raw = replace(design.raw, gaps={column.name: column.missing})
-        design = assemble(design.recipe, raw, design.dropped)
-        column = column.take(~column.missing)
-    column = column.factorized()
-    assert column.levels is not None
-    if len(column.levels) < 2:
-        raise DataError(f"{column.name!r} forms a single cluster; clustered errors need many.")
-    _check_nesting(design, column)
-    return Clusters(design, column.values, column.levels)
-
-
-def _check_nesting(design: Design, groups: Column) -> None:
-    """Refuse a category of W whose levels lie within one cluster each, in much of the data.
-
-    Folds hold out whole clusters, so no network that predicts a row has seen such a level.
-    """
-    unseen, terms = np.zeros(len(design), bool), dict[str, int]()
-    owners = {name: term for term, names in design.w_terms.items() for name in names}
-    for name, values in zip(design.w_names, () if design.w is None else design.w, strict=True):
-        if not np.ptp(groups.values[rows := values != 0]):
-            unseen |= rows
-            terms[owners[name]] = terms.get(owners[name], 0) + int(rows.sum())
-    if unseen.mean() > _NESTED_ROWS:
-        raise IdentificationError(
-            f"{listing(sorted(terms, key=lambda term: -terms[term]), 3)} in W: {unseen.mean():.0%} "
-            f"of the data have a level that lies within one cluster of {groups.name!r}. Its effect "
-            "cannot be learnt from other clusters, so it would not be controlled for. Put it "
-            "before the bar and list it in constant=, or leave out '| W' for the classical fit."
-        )
-
-
 def lookup(design: Design, what: ColumnLike, name: str = "groups") -> Lookup:
     """Return a column's name, an array or a Series on the design's rows; gaps are an error.
 
     ``name`` stands in for a name that the values lack.
     """
-    column = _fetch(design, what, name).complete()
+    column = fetch(design, what, name).complete()
     return Lookup(column, _is_of_w(design, column))
 
 
@@ -100,7 +52,8 @@ def projection(
     return regressors, all(own.of_w for own in found.values())
 
 
-def _fetch(design: Design, what: ColumnLike, name: str) -> Column:
+def fetch(design: Design, what: ColumnLike, name: str) -> Column:
+    """Return a column's name, an array or a Series on the design's rows, with any gaps."""
     design.require_data()
     raw = design.raw
     if isinstance(what, str):

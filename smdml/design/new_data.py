@@ -13,9 +13,10 @@ from smdml.design import arrays
 from smdml.design.assembly import input_values
 from smdml.design.columns import ArrayLike, Column
 from smdml.design.design import Design, Recipe
-from smdml.design.inputs import Inputs
+from smdml.design.inputs import MUNDLAK, Inputs
 from smdml.design.layouts import Long, Packed
 from smdml.design.matrices import Values, right_sides, undefined
+from smdml.design.means import with_means_of
 from smdml.design.raw import RawData
 from smdml.design.source import Source
 from smdml.design.terms import Terms
@@ -66,6 +67,7 @@ def new_design(
     *,
     avail: ArrayLike | None = None,
     inputs: Inputs | None = None,
+    labels: Collection[str] = (),
 ) -> NewData:
     """Put new rows on the fitted terms, for prediction.
 
@@ -77,12 +79,15 @@ def new_design(
         For a model built from arrays, its W and (packed) availability.
     inputs : mapping
         Row inputs for the new rows. Others that predictions need are read as the fit read them.
+    labels : names
+        Further inputs to read, which say what unit a row belongs to.
     """
     recipe = design.recipe
     raw = _read_t(recipe, data, w, avail)
     given = {own: what for own, what in (inputs or {}).items() if what is not None}
     for key, origin in recipe.keywords.items():
-        if recipe.inputs[key].predicts and given.setdefault(recipe.inputs[key], origin) is None:
+        needed = recipe.inputs[key].predicts or key in (MUNDLAK.name, *labels)
+        if needed and given.setdefault(recipe.inputs[key], origin) is None:
             raise DataError(f"The model was given {key} as an array: pass {key}= for the new rows.")
     for own, what in given.items():
         if isinstance(what, str) and what not in raw.source.names:
@@ -108,8 +113,17 @@ def new_w(design: Design, data: ArrayLike) -> NewData:
             source = layout.cases(source)
             if layout.avail in source.names:
                 source = source.take_rows(source.read(layout.avail, "avail").binary() != 0)
-    raw = RawData(source, {}, _read_w(recipe, source, data, True), {}, {})
-    return _complete_rows(design, replace(recipe, t=Terms((), ()), extra={}, layout=None), raw)
+    keywords, averaged = {}, {}
+    if recipe.averaged.get("|"):
+        if not isinstance(unit := recipe.keywords[MUNDLAK.name], str):
+            raise DataError(
+                "W holds each unit's means, so new rows need mundlak= as a column name."
+            )
+        keywords[MUNDLAK.name] = source.fetch(unit, unit)
+        averaged = {"": (), "|": recipe.averaged["|"]}
+    raw = RawData(source, {}, _read_w(recipe, source, data, True), {}, keywords)
+    recipe = replace(recipe, t=Terms((), ()), extra={}, layout=None, averaged=averaged)
+    return _complete_rows(design, recipe, raw)
 
 
 def counterfactual(
@@ -135,14 +149,15 @@ def counterfactual(
         rows = _match(fitted.source, new.source)
         _check_same_w(design, new.source, rows)
         new = _reordered(new, rows)
-    result = _complete_rows(design, replace(recipe, w=None), replace(new, source=fitted.source))
+    new = replace(new, source=fitted.source, keywords=fitted.keywords)
+    result = _complete_rows(design, replace(recipe, w=None), new)
     if not result.complete.all():
         lacking = listing(dict(new.missing())) or "the value of a term"
         cases = design.index[~result.complete]
         raise DataError(
             f"The new data lack {lacking} in {count(len(cases), 'case')} ({listing(cases)})."
         )
-    raw = replace(result.design.raw, w=fitted.w, keywords=fitted.keywords)
+    raw = replace(result.design.raw, w=fitted.w)
     changed = replace(result.design, w=design.w, columns=design.columns, recipe=recipe, raw=raw)
     return Counterfactual(changed, _outside(fitted, raw))
 
@@ -219,7 +234,7 @@ def _complete_rows(design: Design, recipe: Recipe, raw: RawData) -> NewData:
     w = None if recipe.w is None else recipe.w.build(values.pop(), len(raw))
     regressors, extra = right_sides(recipe, raw, values)
     new = Design(regressors, extra, w, (), input_values(recipe, raw), recipe, raw)
-    return NewData(new, index, complete)
+    return NewData(with_means_of(new, design), index, complete)
 
 
 def _without(gaps: Iterable[tuple[str, np.ndarray]], n: int) -> np.ndarray:

@@ -35,15 +35,27 @@ class Response:
 class Parameters:
     """The names of θ, and the positions in it of each term's parameters.
 
-    `groups` holds further names that stand for several parameters.
+    `groups` holds further names that stand for several parameters. `hidden` lists the positions
+    of nuisances that are estimated but not reported, such as a first stage's coefficients.
     """
 
     names: list[str]
     terms: dict[str, list[int]]
     groups: dict[str, list[int]] = field(default_factory=dict)
+    hidden: tuple[int, ...] = ()
+
+    @property
+    def shown(self) -> np.ndarray:
+        """A mask of the parameters that are reported."""
+        return ~np.isin(np.arange(len(self.names)), self.hidden)
+
+    @property
+    def reported(self) -> list[str]:
+        """Their names."""
+        return [name for k, name in enumerate(self.names) if k not in self.hidden]
 
     def __post_init__(self) -> None:
-        if not self.names:
+        if not self.reported:
             raise SpecificationError("The model has no parameters. Add a regressor or a constant.")
         if len(set(self.names)) < len(self.names):
             twice = next(name for name in self.names if self.names.count(name) > 1)

@@ -24,11 +24,14 @@ class Dropped:
         How many of them lacked each variable; a row may count under several.
     zero_weight : int
         How many others had a weight of zero. Stata and R leave these out too.
+    uninformative : dict
+        How many others say nothing once fixed effects are absorbed, by the reason.
     """
 
     total: int = 0
     by_variable: dict[str, int] = field(default_factory=dict)
     zero_weight: int = 0
+    uninformative: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

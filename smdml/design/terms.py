@@ -125,7 +125,7 @@ class Terms:
         fits = [factor.fit(data, n, counts) for factor in self.factors]
         factors = tuple(factor for factor, _, _ in fits)
         self._check_size(factors, n)
-        if self.from_array and all(factor.levels is None for factor in factors):
+        if self.from_array and not self.has_intercept and all(f.levels is None for f in factors):
             blocks = tuple(
                 TermColumns(f.name, (f.name,), (j,), (None,)) for j, f in enumerate(factors)
             )

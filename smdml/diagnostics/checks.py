@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from smdml.design import Design
+from smdml.design.clusters import in_one_cluster
 from smdml.design.wording import listing
 from smdml.diagnostics import evidence
 from smdml.diagnostics.evidence import LITTLE
@@ -32,13 +36,14 @@ _NEAR_ROWS = 0.05
 def check(context: Context, labels: pd.Index) -> list[Finding]:
     """Run every check on a new fit, whose rows or clusters have these `labels`."""
     found, fit, names = list(_clusters(context)), context.fit, pd.Index(context.names)
+    shown = torch.from_numpy(context.shown)
     if isinstance(fit, DebiasedFit):
         found += [
-            *_overlap(fit, names, context.design),
-            *_weak_constants(fit, names),
-            *_influence(fit, names, labels),
+            *_overlap(fit, names, context.design, shown),
+            *_weak_constants(fit, names, shown),
+            *_influence(fit, names, labels, shown),
         ]
-        found += [*_long_steps(fit, names), *_bounds(fit, names)]
+        found += [*_long_steps(fit, names, shown), *_bounds(fit, names)]
     return found
 
 
@@ -47,13 +52,13 @@ def _clusters(context: Context) -> Iterator[Finding]:
     sampling, design = context.fit.sampling, context.design
     if (codes := sampling.clusters) is None or (groups := sampling.n_clusters) is None:
         return
-    if groups < _FEW_CLUSTERS:
+    if groups < _FEW_CLUSTERS and not (sampling.jackknife and groups >= _FEW_CLUSTERS // 2):
         yield Finding(
             "clusters",
-            f"There are only {groups} clusters. With fewer than {_FEW_CLUSTERS}, clustered "
+            f"There are only {groups} clusters. With so few, clustered "
             "standard errors are noisy and tend to be too small.",
         )
-    side, free = design.regressors, context.fit.coefficients.error.numpy() > 0
+    side, free = design.regressors, (context.fit.coefficients.error.numpy() > 0) & context.shown
     seen = np.zeros((len(side.names), len(design)), bool)
     for values, positions in zip(side.values, side.positions, strict=True):
         for column, k in zip(values, positions, strict=True):
@@ -67,7 +72,7 @@ def _clusters(context: Context) -> Iterator[Finding]:
     alone = [
         name
         for name, rows in zip(side.names, seen, strict=True)
-        if name in estimated and rows.any() and np.ptp(codes.numpy()[rows]) == 0
+        if name in estimated and in_one_cluster(rows, codes.numpy())
     ]
     if alone:
         yield Finding(
@@ -78,15 +83,15 @@ def _clusters(context: Context) -> Iterator[Finding]:
         )
 
 
-def _overlap(fit: DebiasedFit, names: pd.Index, design: Design) -> Iterator[Finding]:
+def _overlap(fit: DebiasedFit, names: pd.Index, design: Design, shown: Tensor) -> Iterator[Finding]:
     """Find averages that are lost, and those that rest much on extrapolation."""
     found, poor = fit.coefficients, fit.values.overlap < LITTLE
-    sampled = fit.sampling.root(fit.influence).square().sum(1) / found.error**2
+    sampled = fit.sampling.statistic(found.value, fit.influence).variance / found.error**2
     shares = fit.sampling.mean(poor.double())
-    if lost := list(names[~found.sound.numpy()]):
+    if lost := list(names[(unsound := ~found.sound & shown).numpy()]):
         text = f"No valid interval exists for {listing(lost)}, shown before debiasing: {LOST}"
-        yield Finding("lost", text, _where(design, poor[~found.sound].any(0).numpy()))
-    if (weak := found.sound & (shares > _POOR_ROWS) & (sampled < 1 - _EXTRAPOLATED)).any():
+        yield Finding("lost", text, _where(design, poor[unsound].any(0).numpy()))
+    if (weak := shown & found.sound & (shares > _POOR_ROWS) & (sampled < 1 - _EXTRAPOLATED)).any():
         yield Finding(
             "overlap",
             "Poor overlap: given W, the data say almost nothing about "
@@ -120,11 +125,12 @@ def _where(design: Design, marked: np.ndarray) -> str:
     return text and f"The information is scarce mostly where {text}."
 
 
-def _weak_constants(fit: DebiasedFit, names: pd.Index) -> Iterator[Finding]:
+def _weak_constants(fit: DebiasedFit, names: pd.Index, shown: Tensor) -> Iterator[Finding]:
     """Find the constants whose variance W inflates. Overlap speaks only of what varies."""
-    if not (constant := fit.constraints.shared).any():
+    if not (constant := fit.constraints.shared & shown.numpy()).any():
         return
-    classical = ClassicalFit.at(fit.optimum, fit.likelihood, fit.constraints, fit.sampling, True)
+    sampling = replace(fit.sampling, jackknife=False)
+    classical = ClassicalFit.at(fit.optimum, fit.likelihood, fit.constraints, sampling, True)
     before, after = (own.coefficients.error.numpy() ** 2 for own in (classical, fit))
     if len(weak := names[constant & (before > 0) & (before < LITTLE * after)]):
         yield Finding(
@@ -134,8 +140,10 @@ def _weak_constants(fit: DebiasedFit, names: pd.Index) -> Iterator[Finding]:
         )
 
 
-def _influence(fit: DebiasedFit, names: pd.Index, labels: pd.Index) -> Iterator[Finding]:
-    table = evidence.influential(fit, names, labels)
+def _influence(
+    fit: DebiasedFit, names: pd.Index, labels: pd.Index, shown: Tensor
+) -> Iterator[Finding]:
+    table = evidence.influential(fit, names, labels, shown)
     driven = table.iloc[:, 0][
         [share > _DRIVING_VARIANCE[len(top) - 1] for share, top in table.to_numpy()]
     ]
@@ -149,10 +157,10 @@ def _influence(fit: DebiasedFit, names: pd.Index, labels: pd.Index) -> Iterator[
         )
 
 
-def _long_steps(fit: DebiasedFit, names: pd.Index) -> Iterator[Finding]:
+def _long_steps(fit: DebiasedFit, names: pd.Index, shown: Tensor) -> Iterator[Finding]:
     # One Newton step of z standard errors leaves an error of the order of z² / √n of them.
     found = fit.coefficients
-    steps = ((found.value - found.plugin) / found.error).nan_to_num(0, 0, 0).abs().numpy()
+    steps = (shown * (found.value - found.plugin) / found.error).nan_to_num(0, 0, 0).abs().numpy()
     if far := list(names[steps**2 > 2 * max(fit.sampling.effective_size, 400) ** 0.5]):
         yield Finding(
             "correction",

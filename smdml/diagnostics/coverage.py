@@ -47,7 +47,7 @@ def simulate(
     runs = [run for run in shown if run is not None]
     if len(runs) < 2:
         raise SmdmlError(f"{n_runs - len(runs)} of {n_runs} refits gave no estimate.")
-    free = ~fit.constraints.fixed
+    free = ~fit.constraints.fixed & context.shown
     errors, bse = torch.stack(runs, 1).numpy()[..., free]
     with np.errstate(divide="ignore", invalid="ignore"):  # a bound may hold every refit back
         columns = {
@@ -75,7 +75,9 @@ def _run(
         refit = estimator.reseeded(int(random.integers(2**31)))(redrawn).fit
     except SmdmlError:
         return None
-    if not (refit.optimum.converged and refit.coefficients.sound.all()):
+    if not (
+        refit.optimum.converged and refit.coefficients.sound[specification.parameters.shown].all()
+    ):
         return None
     # The standard errors allow for the sampling of W, which is not redrawn: add that noise.
     truth = sampling.mean(theta)

@@ -16,9 +16,9 @@ LITTLE = 0.05
 _TOP = 5
 
 
-def overlap(fit: DebiasedFit, names: pd.Index) -> pd.DataFrame:
+def overlap(fit: DebiasedFit, names: pd.Index, shown: Tensor) -> pd.DataFrame:
     """Summarise the information on each varying parameter given W, as a share of its average."""
-    varying = fit.constraints.varying
+    varying = fit.constraints.varying & shown.numpy()
     information = fit.values.overlap[varying.tolist()].double()
     columns = {
         "least": information.amin(1),
@@ -28,9 +28,9 @@ def overlap(fit: DebiasedFit, names: pd.Index) -> pd.DataFrame:
     return _frame(columns, names[varying])
 
 
-def influential(fit: Fit, names: pd.Index, labels: pd.Index) -> pd.DataFrame:
+def influential(fit: Fit, names: pd.Index, labels: pd.Index, shown: Tensor) -> pd.DataFrame:
     """List the rows or clusters, which have these `labels`, that add most to each variance."""
-    sampling, free = fit.sampling, (fit.coefficients.error > 0) & fit.coefficients.sound
+    sampling, free = fit.sampling, (fit.coefficients.error > 0) & fit.coefficients.sound & shown
     terms = sampling.root(fit.influence[free]).square()
     shares, unit, units = terms / terms.sum(1, keepdim=True), "clusters", terms.shape[1]
     if sampling.clusters is None:

@@ -30,7 +30,7 @@ def test_heterogeneity(context: Context) -> pd.DataFrame:
         ``statistic``, ``df`` and ``pvalue``, by parameter and then ``joint``.
     """
     design, fit = context.design, context.debiased("test_heterogeneity")
-    varying = fit.constraints.varying
+    varying = fit.constraints.varying & context.shown
     tests = heterogeneity(fit.influence[varying.tolist()], torch.tensor(design.w), fit.sampling)
     table = pd.DataFrame(tests, [*pd.Index(context.names)[varying], "joint"], ["statistic", "df"])
     return table.assign(pvalue=stats.chi2.sf(table["statistic"], table["df"]))

@@ -56,8 +56,9 @@ def _refuse_repeats(fit: DebiasedFit, design: Design, tuning: Tuning) -> None:
             raise DataError(
                 f"Rows that share a value of {name!r} have correlated errors, so they are not "
                 "independent. If they are repeated observations of a unit, cluster by it: "
-                f"cov_type='cluster', cov_kwds={{'groups': {name!r}}}, or its identifier. If the "
-                f"values are codes, write C({name})."
+                f"cov_type='cluster', cov_kwds={{'groups': {name!r}}}, or its identifier. For "
+                "fixed effects, name it in absorb= or mundlak=. If the values are codes, write "
+                f"C({name})."
             )
 
 
@@ -77,7 +78,7 @@ def crossed_bounds(fit: DebiasedFit, specification: Specification) -> tuple[Mask
             "give it a lower bound in bounds=, or try another nesting."
         )
     inside = average.clip(limits.low, limits.high)
-    found, reach = fit.coefficients, 1.96 * fit.coefficients.root.norm(dim=1).numpy()
+    found, reach = fit.coefficients, 1.96 * fit.coefficients.variance.sqrt().numpy()
     # An average that has run away says nothing about a bound, unless θ̂ is there already.
     telling = found.sound.numpy() | (np.abs(found.plugin.numpy() - inside) < reach)
     return (np.abs(average - inside) > reach * limits.varying) & telling & ~limits.fixed, inside
@@ -89,7 +90,7 @@ def reported(fit: DebiasedFit, tuning: Tuning) -> DebiasedFit:
     found, limits = fit.coefficients, fit.constraints
     inside = found.value.clamp(torch.from_numpy(limits.low), torch.from_numpy(limits.high))
     if (inside[list(limits.ordered)].diff() <= 0).any():
-        inside = limits.squash(inside[:, None], 0.1 * found.root.norm(dim=1) + 1e-9)[:, 0]
+        inside = limits.squash(inside[:, None], 0.1 * found.variance.sqrt() + 1e-9)[:, 0]
     anchored = not inside.equal(found.value)
     found = replace(found, value=inside.where(found.sound, found.plugin))
     if fit.working is None or not limits.shared.any():

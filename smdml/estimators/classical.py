@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -10,10 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smdml.design.wording import count
 from smdml.estimators.base import Estimation, Estimator, Specification, Tick
 from smdml.estimators.review import binding_bounds, review
-from smdml.exceptions import DataError
 from smdml.findings import Finding
 from smdml.inference.classical import ClassicalFit
 from smdml.likelihood.newton import MAXITER, Array, Optimum, maximize, newton
@@ -67,25 +64,10 @@ class Newton(Estimator):
 
 @dataclass(frozen=True, kw_only=True)
 class LeastSquares(Newton):
-    """Maximum likelihood with the small-sample factors that are the custom in linear regression."""
+    """Maximum likelihood, with the small-sample factors and tests of linear regression."""
 
     label = "Least Squares"
     small_sample = True
-
-    def covariance(self, specification: Specification, optimum: Optimum) -> ClassicalFit:
-        n = float(specification.sampling.counts.sum())
-        k = int((~specification.constraints.fixed).sum())
-        if n <= k:
-            raise DataError(
-                f"{count(n)} are too few for {count(k, 'coefficient')} and their errors."
-            )
-        fit = super().covariance(specification, optimum)
-        root = fit.coefficients.root
-        if specification.sampling.n_clusters:
-            root = root * math.sqrt((n - 1) / (n - k))
-        elif not specification.robust:
-            root = root * math.sqrt(n / (n - k))
-        return replace(fit, coefficients=replace(fit.coefficients, root=root))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from smdml.estimators import averages
 from smdml.estimators.base import Estimation, Estimator, Specification, Tick
@@ -15,14 +14,13 @@ from smdml.estimators.review import binding_bounds
 from smdml.exceptions import DataError, SpecificationError
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.correction import Correction
-from smdml.inference.crossfitting import CrossFit
+from smdml.inference.crossfitting import Average, CrossFit
 from smdml.inference.debiased import DebiasedFit, Predictor, UnitValues
 from smdml.inference.expansions import find_expansions
 from smdml.inference.inverse import InverseNetworks
 from smdml.inference.nuisances import HeldOut, Nuisances, Units
 from smdml.inference.partition import Partition
 from smdml.inference.signals import Signals
-from smdml.inference.statistic import Statistic
 from smdml.inference.theta import ThetaNetworks
 from smdml.likelihood.newton import Optimum
 from smdml.likelihood.quantity import parameters
@@ -78,8 +76,8 @@ class Debiased(Estimator):
         if size > MAX_PARAMETERS:
             raise SpecificationError(
                 f"The model has {size} parameters, and a fit with W takes at most "
-                f"{MAX_PARAMETERS}. Move controls behind the bar, where they cost no parameter. "
-                "But dummies of the clusters themselves need the classical fit."
+                f"{MAX_PARAMETERS}. Move controls behind the bar, where they cost no parameter, "
+                "and name fixed effects in absorb= or mundlak=."
             )
         folds, rows = self.n_folds or self.tuning.folds, int(sampling.counts.sum())
         if rows < (needed := 5 * max(folds, size)):
@@ -123,15 +121,20 @@ class Debiased(Estimator):
         working = CrossFit(units, ())
         while repeats > len(working.splits):
             working = repeated(working, repeats)
-            found, influence = working.average(parameters())
-            repeats = self.n_rep or _wanted_splits(working, found, influence)
+            average = working.average(parameters())
+            repeats = self.n_rep or _wanted_splits(
+                working, average, specification.parameters.shown.tolist()
+            )
         first = working.splits[0].partition
-        values = UnitValues(working.theta(), influence, working.overlap(), first.row_folds())
-        found, values, working = to_device((found, values, working), "cpu")
+        values = UnitValues(
+            working.theta(), average.influence, working.overlap(), first.row_folds()
+        )
+        found, values, working = to_device((average.statistic, values, working), "cpu")
         # A fixed parameter is its value exactly, not a mean of it that has been rounded.
         free, origin = torch.from_numpy(~constraints.fixed), coordinates.origin
         value, plugin = (part.where(free, origin) for part in (found.value, found.plugin))
-        found = Statistic(value, plugin, found.root * free[:, None], ~found.sound & free)
+        root, lost = found.root * free[:, None], ~found.sound & free
+        found = replace(found, value=value, plugin=plugin, root=root, lost=lost)
         predictor = Predictor(scaling, tuple(split.theta for split in working.splits))
         common = likelihood, constraints, sampling, optimum, found, likelihood.value(values.theta)
         settled = replace(self, n_folds=folds, n_rep=len(working.splits))
@@ -153,28 +156,26 @@ def _split(
     irrelevance = signals.irrelevance(pieces.x, partition, pieces.sampling, tuning)
     relative, size = (weights / weights.mean()).float(), float(weights.sum())
     generator = torch.Generator(weights.device).manual_seed(partition.seed)
-    trainer = Trainer(
-        pieces.x, irrelevance, relative, size, partition.folds, generator, tick, tuning
-    )
+    given = pieces.x, irrelevance, relative, size, partition.folds
+    trainer = Trainer(*given, generator, tick, tuning, pieces.likelihood.groups)
     networks = ThetaNetworks.train(trainer, pieces.likelihood, coordinates, settings)
     held_out = HeldOut.of(pieces, partition, networks)
-    inverse = InverseNetworks.train(trainer, held_out.information, coordinates)
+    inverse = InverseNetworks.train(trainer, held_out.information, coordinates, held_out.absorbed)
     if not tuning.local_information:
         inverse = replace(inverse, scale=0.0)
     return Nuisances(partition, networks, inverse), Correction.of(held_out, inverse, tuning)
 
 
-def _wanted_splits(working: CrossFit, found: Statistic, influence: Tensor) -> int:
-    """Return how many splits the averages call for.
+def _wanted_splits(working: CrossFit, average: Average, shown: list[bool]) -> int:
+    """Return how many splits the averages that are `shown` call for.
 
     One split cannot show how much it matters. But it does where an average is lost, where one unit
     dominates a variance, and where much of a variance is due to poor overlap.
     """
-    tuning, count, sampling = working.tuning, len(working.splits), working.units.sampling
-    terms, variance = sampling.root(influence).square(), found.root.square().sum(1)
-    splits = found.root[:, terms.shape[1] :][:, :count].square().sum(1)
-    if (~found.sound | (splits > tuning.split_share * variance)).any():
+    tuning, count, found = working.tuning, len(working.splits), average.statistic
+    if (~found.sound | (average.splitting > tuning.split_share * found.variance))[shown].any():
         return min(max(2 * count, tuning.repeats), tuning.most_repeats)
+    terms = working.units.sampling.root(average.influence).square()
     dominated = terms.amax(1) > tuning.dominant_share * terms.sum(1)
-    extrapolated = terms.sum(1) < (1 - tuning.split_share) * variance
-    return tuning.repeats if (dominated | extrapolated).any() else count
+    extrapolated = average.sampling < (1 - tuning.split_share) * found.variance
+    return tuning.repeats if (dominated | extrapolated)[shown].any() else count

@@ -51,3 +51,14 @@ class BinaryProbit(BinaryLogit):
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(y = 1)."""
         return 0.5 * torch.erfc(-eta[0] * 0.5**0.5)
+
+
+@dataclass(frozen=True)
+class LocalLogit(BinaryLogit):
+    """A logit whose log-odds are `pace` · η + `level`, with its score still y − P(y = 1).
+
+    It stands for one row of a conditional likelihood. ``y`` is (3, n): the outcome, pace and level.
+    """
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        return super().loglike(y[:1], y[1] * eta + y[2]) / y[1]

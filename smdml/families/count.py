@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -31,6 +32,11 @@ class PoissonCount(Family):
 
     def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
         return through_scipy(stats.poisson.ppf, u, eta[0].exp()).clamp_min(0)[None]
+
+    def effect(self, y: Tensor, eta: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
+        """The fixed effect of a group, which matches its `mean` count."""
+        centre = mean(eta)
+        return (mean(y).clamp_min(1e-30) / mean((eta - centre).exp())).log() - centre
 
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:
         """E[y]."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -31,6 +32,10 @@ class Normal(Family):
 
     def quantile(self, y: Tensor, eta: Tensor, u: Tensor) -> Tensor:
         return eta + self.sigma * ndtri(u)
+
+    def effect(self, y: Tensor, eta: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
+        """The fixed effect of a group: its `mean` residual."""
+        return mean(y - eta)
 
     def profile(self, y: Tensor, eta: Tensor, weights: Tensor) -> Normal:
         variance = (y[0] - eta[0]).square() @ weights / weights.sum()

@@ -9,7 +9,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from smdml.numerics import cached_rows, inverse_root, sum_chunks
+from smdml.likelihood.factors import Factors
+from smdml.numerics import cached_rows, even_slices, inverse_root, join_chunks, sum_chunks
 
 #: rows → a matrix for each of them, (b, ·, ·).
 Matrices = Callable[[slice], Tensor]
@@ -22,6 +23,9 @@ class Balance:
     α gains Bφ(W) in the `varying` coordinates and V(W)c, where V's columns are the `directions`
     (b, r, r − v) in which constant parameters are identified. B and c minimise
     Σ w (α′Hα − 2G′α) + penalty · ‖B‖²: one linear system, factored once for all targets.
+
+    The dummies of any `absorbed` factors (F, n) are further features of the first coordinate, the
+    intercept. They have no penalty, and are eliminated from the system before it is factored.
     """
 
     features: Tensor
@@ -30,6 +34,7 @@ class Balance:
     weights: Tensor
     varying: int
     penalty: float
+    absorbed: Tensor | None = None
 
     def __call__(self, alpha: Matrices, gradient: Matrices) -> tuple[Matrices, Tensor]:
         """Return the balanced α, given α and G, each (b, r, q), and a root (q, ·) of a variance.
@@ -38,13 +43,22 @@ class Balance:
         variance is that of their product, the bias that remains. It is slight, unless some W has
         no information to balance with: then it keeps the interval wide.
         """
-        step, slopes = self.step(lambda rows: gradient(rows) - self.hessians(rows) @ alpha(rows))
+
+        def residual(rows: slice) -> Tensor:
+            return gradient(rows) - self.hessians(rows) @ alpha(rows)
+
+        step, slopes = self.step(residual, effects=True)
         width = gradient(slice(0, 1)).numel()
         balanced = cached_rows(lambda rows: alpha(rows) + step(rows), len(self.weights), width + 32)
         return balanced, slopes.T * (self.penalty**0.5 / self.weights.sum())
 
-    def step(self, residual: Matrices, penalty: float | None = None) -> tuple[Matrices, Tensor]:
-        """Return the Newton step Bφ + Vc that takes up `residual` (b, r, q), and B (v·F, q)."""
+    def step(
+        self, residual: Matrices, penalty: float | None = None, effects: bool = False
+    ) -> tuple[Matrices, Tensor]:
+        """Return the Newton step Bφ + Vc that takes up `residual` (b, r, q), and B (v·F, q).
+
+        Absorbed effects follow that step. Only with `effects` do they take up their own part too.
+        """
 
         def moments(rows: slice) -> tuple[Tensor]:
             weighted = residual(rows) * self.weights[rows, None, None]
@@ -54,8 +68,13 @@ class Balance:
 
         n, count = self.features.shape
         (total,) = sum_chunks(moments, n, residual(slice(0, 1)).numel() + count // 2)
+        if self.absorbed is not None:
+            own = self._by_level(lambda rows: residual(rows)[:, 0])
+            total = total - self._responses[0].T @ own
         root = self._root if penalty is None else self._factor(penalty)
         solution = root @ (root.T @ total)
+        if self.absorbed is not None:
+            levels = (self._factors.solve(own) if effects else 0) - self._responses[0] @ solution
         slopes = solution[: self.varying * count].view(self.varying, count, -1).transpose(0, 1)
         slopes, steps = slopes.flatten(1), solution[self.varying * count :]
 
@@ -63,6 +82,8 @@ class Balance:
             result = self.directions(rows) @ steps
             shift = self.features[rows].double() @ slopes
             result[:, : self.varying] += shift.view(len(result), self.varying, -1)
+            if self.absorbed is not None:
+                result[:, 0] += self._factors.spread(levels, rows)
             return result
 
         return step, solution[: self.varying * count]
@@ -88,11 +109,10 @@ class Balance:
             h = self.hessians(rows) * self.weights[rows, None, None]
             pulled = h @ directions
             cross = phi.T.double() @ pulled[:, :v].flatten(1)
-            return (
-                _weighted_grams(phi, h[:, first, second].float()),
-                cross,
-                _total(directions, pulled),
-            )
+            # Most of a product may cancel against the effects, which float32 would not bear.
+            phi = phi if self.absorbed is None else phi.double()
+            grams = _weighted_grams(phi, h[:, first, second].to(phi))
+            return grams, cross, _total(directions, pulled)
 
         grams, cross, corner = sum_chunks(
             moments, n, count + self.hessians(slice(0, 1)).numel() // 4
@@ -101,7 +121,37 @@ class Balance:
         blocks[first, second] = blocks[second, first] = grams
         main = blocks.transpose(1, 2).reshape(v * count, v * count)
         cross = cross.view(count, v, len(corner)).transpose(0, 1).flatten(0, 1)
-        return torch.cat([torch.cat([main, cross], 1), torch.cat([cross.T, corner], 1)])
+        system = torch.cat([torch.cat([main, cross], 1), torch.cat([cross.T, corner], 1)])
+        return system if self.absorbed is None else system - self._responses[1]
+
+    @cached_property
+    def _factors(self) -> Factors:
+        assert self.absorbed is not None
+        width = self.hessians(slice(0, 1)).numel()
+        information = join_chunks(
+            lambda rows: self.hessians(rows)[:, 0, 0], len(self.weights), width
+        )
+        return Factors(self.absorbed, self.weights * information)
+
+    @cached_property
+    def _responses(self) -> tuple[Tensor, Tensor]:
+        """How far each effect falls as each unknown rises, and what that takes from the system."""
+
+        def pulls(rows: slice) -> Tensor:
+            first = self.hessians(rows)[:, :1]
+            slopes = first[:, 0, : self.varying, None] * self.features[rows, None]
+            return torch.cat([slopes.flatten(1), (first @ self.directions(rows))[:, 0]], 1)
+
+        sums = self._by_level(pulls)
+        responses = self._factors.solve(sums, 1e-9 * float(self.weights.sum()))
+        return responses, responses.T @ sums
+
+    def _by_level(self, values: Matrices) -> Tensor:
+        """Return the weighted sums of `values` (b, k) in each level of the absorbed factors."""
+        totals = self._factors.sums(0 * values(slice(0, 1)), slice(0, 1))
+        for rows in even_slices(len(self.weights), max(2**19 // totals.shape[1], 128)):
+            self._factors.add(totals, values(rows) * self.weights[rows, None], rows)
+        return totals
 
 
 def _total(left: Tensor, right: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,10 +12,11 @@ from smdml.inference.fit import Fit
 from smdml.inference.sampling import Sampling
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.constraints import Constraints
+from smdml.likelihood.factors import Segments
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Optimum, covariance_root
 from smdml.likelihood.quantity import Target
-from smdml.numerics import own_threads
+from smdml.numerics import even_slices, own_threads
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,16 @@ class ClassicalFit(Fit):
         A parameter that is fixed, or that a bound holds back, has no variance.
         """
         theta = torch.from_numpy(optimum.theta)
-        if robust:
-            root = sampling.root(_influence(optimum, likelihood, constraints))
-            root = torch.linalg.qr(root.T, mode="r").R.T
+        if sampling.jackknife:
+            estimate = Statistic(
+                theta, theta, _jackknife(optimum, likelihood, constraints, sampling)
+            )
+        elif robust:
+            estimate = sampling.statistic(theta, _influence(optimum, likelihood, constraints))
         else:
-            root = _bread(optimum, likelihood, constraints)
-        estimate = Statistic(theta, theta, root)
+            root = _bread(optimum, likelihood, constraints) * math.sqrt(sampling.inflation)
+            estimate = Statistic(theta, theta, root)
+        estimate = estimate.compressed() if robust else estimate
         return cls(likelihood, constraints, sampling, optimum, estimate, optimum.llf)
 
     @property
@@ -58,6 +64,10 @@ class ClassicalFit(Fit):
     def influence(self) -> Tensor:
         return _influence(self.optimum, self.maximised or self.likelihood, self.constraints)
 
+    @property
+    def point(self) -> Tensor:
+        return self.coefficients.value
+
     def theta_at(self, w: Tensor) -> Tensor:
         return self.coefficients.value[:, None].expand(-1, w.shape[1])
 
@@ -67,7 +77,9 @@ class ClassicalFit(Fit):
     @own_threads()
     def average(self, f: Target, basis: Tensor | None = None, of_w: bool = False) -> Statistic:
         value, gradient = self.plugged_in(f, basis)
-        return Statistic(value, value, gradient @ self.coefficients.root)
+        lost = (gradient[:, ~self.coefficients.sound] != 0).any(1)
+        root, subtracted = gradient @ self.coefficients.root, self.coefficients.subtracted
+        return Statistic(value, value, root, lost, subtracted)
 
 
 def _bread(optimum: Optimum, likelihood: Likelihood, constraints: Constraints) -> Tensor:
@@ -78,3 +90,20 @@ def _influence(optimum: Optimum, likelihood: Likelihood, constraints: Constraint
     bread = _bread(optimum, likelihood, constraints)
     scores = likelihood.score_obs(torch.from_numpy(optimum.theta))
     return likelihood.weights.sum() * bread @ (bread.T @ scores)
+
+
+def _jackknife(
+    optimum: Optimum, likelihood: Likelihood, constraints: Constraints, sampling: Sampling
+) -> Tensor:
+    """Return a root of CR3: how far one Newton step moves θ once each cluster is left out."""
+    assert sampling.clusters is not None
+    theta, bread = torch.from_numpy(optimum.theta), _bread(optimum, likelihood, constraints)
+    clusters, near = Segments.of(sampling.clusters), likelihood.around(theta)
+    scores = clusters.sums(bread.T @ near.score_obs(theta) * near.weights).T
+    each, size = near.observed_information(theta), bread.shape[1]
+    own = theta.new_zeros(clusters.count, size, size)
+    for rows in even_slices(len(near), max(2**20 // bread.numel(), 16)):
+        matrices = each.matrices(rows, bread) * near.weights[rows, None, None]
+        own.index_add_(0, sampling.clusters[rows], matrices)
+    steps = torch.linalg.pinv(own.sum(0) - own, atol=1e-8) @ scores[..., None]
+    return bread @ steps[..., 0].T * math.sqrt(1 - 1 / clusters.count)

@@ -35,7 +35,8 @@ class Corrected:
     Attributes
     ----------
     terms
-        (3, k·q, n): the target itself, α′g, and the second-order remainder.
+        (4, k·q, n): the target itself, α′g, the second-order remainder, and α′Hα, which is each
+        unit's share in the information on the target, up to a factor.
     imbalance
         A root of the variance that imbalance adds.
     drift
@@ -56,6 +57,8 @@ class Correction:
     ----------
     root
         L (b, r, r), with LL′ = Λ(W)⁻¹.
+    hessians
+        Each unit's expected information, (b, r, r).
     given_w
         The regression on the features of W.
     balances
@@ -68,6 +71,7 @@ class Correction:
 
     held_out: HeldOut
     root: Matrices
+    hessians: Matrices
     given_w: Regression
     balances: list[Balance]
     remainder: Remainder | None
@@ -104,9 +108,8 @@ class Correction:
         if tuning.second_order:
             remainder = Remainder.of(held_out, scores, balance, tuning)
             change = remainder(units.likelihood.score_obs, slice(None)).T @ coordinates.axes
-        return cls(
-            held_out, root, given_w, balances, remainder, shares, torch.stack([scores, change], 1)
-        )
+        both = torch.stack([scores, change], 1)
+        return cls(held_out, root, balance.hessians, given_w, balances, remainder, shares, both)
 
     def of_target(self, f: Target, dual: Tensor, ranks: Tensor | None) -> Corrected:
         """Correct `dual` (k, n) times f.
@@ -145,10 +148,14 @@ class Correction:
             return (dual[rows].T[:, None] * f(theta, source(rows))).flatten(0, 1)
 
         def terms(rows: slice) -> Tensor:
-            first, second = (self.scores[rows] @ alpha(rows)).permute(1, 2, 0)
+            weights = alpha(rows)
+            first, second = (self.scores[rows] @ weights).permute(1, 2, 0)
             if self.remainder is not None:
                 second = second + self.remainder(partial(value, rows=rows), rows)
-            return torch.stack([value(held_out.theta[:, rows], rows), first, second])
+            information = torch.zeros_like(first)
+            if held_out.units.sampling.clusters is not None:
+                information = (weights * (self.hessians(rows) @ weights)).sum(1).T
+            return torch.stack([value(held_out.theta[:, rows], rows), first, second, information])
 
         found = join_chunks(terms, n, width)
         imbalance = imbalances[0] if imbalances else found[0, :, :0]
@@ -235,4 +242,5 @@ def _balance(
             return axes.new_empty(len(features[rows]), varying, 0)
         return root(rows)[:, :, varying:]
 
-    return Balance(features, hessians, directions, held_out.partition.weights, varying, penalty)
+    weights = held_out.partition.weights
+    return Balance(features, hessians, directions, weights, varying, penalty, held_out.absorbed)

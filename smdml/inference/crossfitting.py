@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -18,6 +18,20 @@ from smdml.inference.theta import ThetaNetworks
 from smdml.likelihood.quantity import Target
 from smdml.numerics import mean_of
 from smdml.tuning import Tuning
+
+
+@dataclass(frozen=True)
+class Average:
+    """A debiased `statistic` of k·q numbers, and its centred `influence` values (k·q, n).
+
+    `sampling` and `splitting` are the parts of each variance that those two sources give. The rest
+    is due to imbalance. The root's columns stand for the three in that order.
+    """
+
+    statistic: Statistic
+    influence: Tensor
+    sampling: Tensor
+    splitting: Tensor
 
 
 @dataclass(frozen=True)
@@ -56,13 +70,8 @@ class CrossFit:
         """Return the information on each parameter at Wᵢ, as a share of its average: (p, n)."""
         return mean_of([c.held_out.partition.collect(c.overlap()) for c in self.corrections])
 
-    def average(
-        self, f: Target, basis: Tensor | None = None, of_w: bool = True
-    ) -> tuple[Statistic, Tensor]:
-        """Return the debiased projection of f, and its centred influence values (k·q, n).
-
-        The root's columns stand for the units or clusters, then the splits, then the imbalance.
-        """
+    def average(self, f: Target, basis: Tensor | None = None, of_w: bool = True) -> Average:
+        """Return the debiased projection of f on a `basis`, as `Fit.average` describes it."""
         sampling, count = self.units.sampling, len(self.splits)
         basis, dual = dual_basis(basis, sampling)
         means, imbalances, drifts, terms = [], [], [], basis.new_zeros(())
@@ -71,23 +80,35 @@ class CrossFit:
         for correction in self.corrections:
             corrected = correction.of_target(f, dual, ranks)
             own = torch.stack([*map(correction.held_out.partition.collect, corrected.terms)])
-            means.append(sampling.mean(own))
+            means.append(sampling.mean(own[:3]))
             imbalances.append(corrected.imbalance / math.sqrt(count))
             drifts.append(corrected.drift)
-            terms = terms + own[:2] / count
+            terms = terms + own / count
         estimates, plugin = torch.stack(means, 2).sum(0), mean_of(means)[0]
         estimate = estimates.mean(1)
-        fitted = estimate.view(len(basis), -1).T @ basis
-        influence = terms.sum(0) - (dual[:, None] * fitted).flatten(0, 1)
-        influence = influence - sampling.mean(influence)[:, None]
+        influence = self._influence(terms, estimate, basis, dual)
+        sampled = sampling.statistic(estimate, influence)
         # What other splits would have given is one more source of noise.
         spread = (estimates - estimate[:, None]) / math.sqrt(max(count**2 - count, 1))
-        root = torch.cat([sampling.root(influence), spread, *imbalances], 1)
-        found = Statistic(estimate, plugin, root)
+        found = replace(
+            sampled, plugin=plugin, root=torch.cat([sampled.root, spread, *imbalances], 1)
+        )
         lost = self._lost(found, spread.norm(dim=1), sampling.root(terms[1]).square(), drifts)
-        return Statistic(
-            estimate.where(estimate.isfinite(), plugin), plugin, root.nan_to_num(0, 0, 0), lost
-        ), influence
+        value, root = estimate.where(estimate.isfinite(), plugin), found.root.nan_to_num(0, 0, 0)
+        found = replace(found, value=value, root=root, lost=lost)
+        return Average(found, influence, sampled.variance, spread.square().sum(1))
+
+    def _influence(self, terms: Tensor, estimate: Tensor, basis: Tensor, dual: Tensor) -> Tensor:
+        """Return ψ less its mean, from the `terms` that `Corrected` describes."""
+        sampling = self.units.sampling
+        fitted = estimate.view(len(basis), -1).T @ basis
+        direct, correction = terms[0] - (dual[:, None] * fitted).flatten(0, 1), terms[1]
+        if sampling.jackknife and self.tuning.leverage:
+            sizes = (dual * basis).abs().repeat_interleave(len(fitted), 0)
+            direct = sampling.left_out(direct, sizes, self.tuning.most_leverage)
+            correction = sampling.left_out(correction, terms[3], self.tuning.most_leverage)
+        influence = direct + correction
+        return influence - sampling.mean(influence)[:, None]
 
     def _lost(self, found: Statistic, spread: Tensor, noise: Tensor, drifts: list[Drift]) -> Tensor:
         """Mark the estimates that the split decides, or whose correction does not hold.

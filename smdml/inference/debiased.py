@@ -79,7 +79,7 @@ class DebiasedFit(Fit):
     @own_threads()
     def average(self, f: Target, basis: Tensor | None = None, of_w: bool = False) -> Statistic:
         assert self.working is not None
-        found = self.working.average(f, basis, of_w or basis is None)[0]
+        found = self.working.average(f, basis, of_w or basis is None).statistic
         if not self.anchored:
             return found
         # The target moves with the coefficients to the values that were reported.
@@ -87,24 +87,21 @@ class DebiasedFit(Fit):
         gradient = gradient * (self.coefficients.sound & self._recomputed.sound)
         slopes = torch.cat([torch.eye(len(gradient), dtype=gradient.dtype), gradient, -gradient], 1)
         joined = Statistic.join(parts)
-        return Statistic(
-            slopes @ joined.value, slopes @ joined.plugin, slopes @ joined.root, found.lost
-        )
+        value, plugin, root = (slopes @ part for part in (joined.value, joined.plugin, joined.root))
+        return replace(found, value=value, plugin=plugin, root=root)
 
     @cached_property
     def _recomputed(self) -> Statistic:
         """The coefficients as the present correction gives them."""
         assert self.working is not None
-        return self.working.average(parameters())[0]
+        return self.working.average(parameters()).statistic
 
     def without_rows(self, *targets: Statistic) -> tuple[Fit, list[Statistic]]:
         # A root has a column for each unit. A triangular one gives the same joint covariance.
         statistics = [self.coefficients, *targets]
-        root = torch.linalg.qr(Statistic.join(statistics).root.T, mode="r").R.T
-        parts = root.split_with_sizes([len(own.value) for own in statistics])
-        first, *rest = (
-            replace(own, root=part) for own, part in zip(statistics, parts, strict=True)
-        )
+        joined = Statistic.join(statistics).compressed()
+        rows = torch.arange(len(joined.value)).split([len(own.value) for own in statistics])
+        first, *rest = (joined[own] for own in rows)
         values = UnitValues(*map(no_rows, vars(self.values).values()))
         bare = replace(self, coefficients=first, values=values, working=None)
         return Fit.without_rows(bare)[0], rest

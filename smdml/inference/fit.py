@@ -45,6 +45,11 @@ class Fit(ABC):
         """Each row's θ, shape (p, n); with W, out of fold."""
 
     @property
+    def point(self) -> Tensor:
+        """`theta` as a likelihood takes it: one vector (p,), if it is the same in all rows."""
+        return self.theta
+
+    @property
     @abstractmethod
     def influence(self) -> Tensor:
         """Each row's influence on the coefficients, shape (p, n), with weighted mean zero."""

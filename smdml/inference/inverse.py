@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from smdml.inference.coordinates import Coordinates
+from smdml.likelihood.factors import Factors, Segments
 from smdml.likelihood.information import Information
 from smdml.network.settings import Network
 from smdml.network.stack import Stack
@@ -34,10 +35,17 @@ class InverseNetworks:
 
     @classmethod
     def train(
-        cls, trainer: Trainer, information: Information, coordinates: Coordinates
+        cls,
+        trainer: Trainer,
+        information: Information,
+        coordinates: Coordinates,
+        absorbed: Tensor | None = None,
     ) -> InverseNetworks:
-        """Learn from each unit's expected `information`."""
-        factors = for_batches(information.factors(coordinates.axes, trainer.generator))
+        """Learn from each unit's expected `information`, less what `absorbed` factors explain."""
+        factors = information.factors(coordinates.axes, trainer.generator)
+        if absorbed is not None:
+            factors = _less_further_effects(factors, absorbed, trainer)
+        factors = for_batches(factors)
         tuning = trainer.tuning
         scale, limit = tuning.output_scale, tuning.log_scale_limit
         varying = coordinates.varying
@@ -50,7 +58,11 @@ class InverseNetworks:
             left = factor.index_add(1, column, factor.index_select(1, above) * upper)
             if varying < coordinates.size:
                 log_scale = pad(log_scale, (0, 0, 0, coordinates.size - varying))
-            return (0.5 * (left * log_scale.exp()).square().sum(0) - log_scale).sum(0)
+            left = left * log_scale.exp()
+            if absorbed is not None:
+                runs, weights = Segments.runs(absorbed[0, rows]), trainer.weights[rows]
+                left = _within(left, factor[:, :1], runs, weights)
+            return (0.5 * left.square().sum(0) - log_scale).sum(0)
 
         settings, stop = (
             Network(tuning.inverse_hidden),
@@ -67,6 +79,24 @@ class InverseNetworks:
         root[:, self.entries[0], self.entries[1]] = upper.T
         root[:, :, : coordinates.varying] *= log_scale.exp().T[:, None]
         return root
+
+
+def _within(columns: Tensor, intercept: Tensor, groups: Segments, weights: Tensor) -> Tensor:
+    """Take each group's effect out of all but the first of the `columns` (1, r, b).
+
+    An effect acts as the `intercept` (1, 1, b) does. Its own column would be left with nothing.
+    """
+    pulled = weights * intercept
+    effects = groups.sums(pulled * columns[:, 1:]) / groups.sums(pulled * intercept).add(1e-12)
+    return torch.cat([columns[:, :1], columns[:, 1:] - intercept * groups.spread(effects)], 1)
+
+
+def _less_further_effects(factors: Tensor, absorbed: Tensor, trainer: Trainer) -> Tensor:
+    """Take the factors after the first out of the regressors, as no batch could estimate them."""
+    intercept, others = factors[0, 0].double().clamp_min(1e-10), factors[0, 1:].double()
+    levels = Factors(absorbed, trainer.weights * intercept**2)
+    others = others - intercept * levels.further_effects(others / intercept, trainer.x)
+    return torch.cat([factors[0, :1], others.float()])[None]
 
 
 def _parts(outputs: Tensor, varying: int, limit: float) -> tuple[Tensor, Tensor]:

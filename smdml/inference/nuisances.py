@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -43,7 +43,8 @@ class HeldOut:
     """The out-of-fold θ̂ on a split's `units`, and the likelihood's derivatives there.
 
     `u` (r, n) is `theta` (p, n) in whitened coordinates, and the `scores` (n, r) are in them too.
-    The `information` is the expected one.
+    The `information` is the expected one. The units' likelihood is that around θ̂, in which the
+    effects of any `absorbed` factors (F, n) are held at their best values.
     """
 
     units: Units
@@ -53,15 +54,18 @@ class HeldOut:
     theta: Tensor
     scores: Tensor
     information: Information
+    absorbed: Tensor | None
 
     @classmethod
     def of(cls, pieces: Units, partition: Partition, networks: ThetaNetworks) -> HeldOut:
         """Evaluate the `networks` on the `pieces` of the partition that they were trained on."""
         u = networks.u(partition.folds.out_of_fold(networks.stack, pieces.x))
-        likelihood, theta = pieces.likelihood, networks.coordinates.theta(u)
+        theta = networks.coordinates.theta(u)
+        likelihood, absorbed = pieces.likelihood.around(theta), pieces.likelihood.absorbed
         scores = likelihood.score_obs(theta).T @ networks.coordinates.axes
         information = likelihood.expected_information(theta)
-        return cls(pieces, partition, networks, u, theta, scores, information)
+        pieces = replace(pieces, likelihood=likelihood)
+        return cls(pieces, partition, networks, u, theta, scores, information, absorbed)
 
     def __len__(self) -> int:
         return len(self.scores)

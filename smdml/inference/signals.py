@@ -37,7 +37,8 @@ class Signals:
         size = coordinates.size
         axes = coordinates.axes[:, [k for k in range(size) if min(k, size - 1 - k) < _ENDS]]
         stride = 1 + len(likelihood) // screened_rows(inputs, 2 * axes.shape[1], tuning.partners)
-        pair = likelihood[::stride].score_and_curvature(coordinates.origin, axes[:, 0])
+        some = likelihood.around(coordinates.origin)[::stride]
+        pair = some.score_and_curvature(coordinates.origin, axes[:, 0])
         both = (axes.T @ torch.stack(pair)).flatten(0, 1)
         spread, centre = torch.std_mean(both, 1, keepdim=True)
         tamed = ((both - centre) / spread)[spread[:, 0] > 1e-6].clamp(-3, 3)

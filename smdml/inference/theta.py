@@ -12,7 +12,6 @@ from smdml.likelihood.likelihood import Likelihood
 from smdml.network.settings import Network
 from smdml.network.stack import Stack
 from smdml.network.training import Trainer
-from smdml.numerics import for_batches
 
 _LEVEL_ROWS = 2000
 
@@ -34,15 +33,15 @@ class ThetaNetworks:
         cls, trainer: Trainer, likelihood: Likelihood, coordinates: Coordinates, settings: Network
     ) -> ThetaNetworks:
         """Minimise the negative log-likelihood."""
-        single, varying = likelihood.map(for_batches), coordinates.varying
-        tuning = trainer.tuning
+        loglike = likelihood.batches(coordinates.origin, trainer.x)
+        tuning, varying = trainer.tuning, coordinates.varying
         stepped = coordinates.single(tuning.output_scale)
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             if varying < len(outputs):
                 free, held = outputs.split_with_sizes([varying, len(outputs) - varying])
                 outputs = torch.cat([free, held.mean(1, keepdim=True).expand_as(held)])
-            return -single[rows].loglikeobs(stepped.theta(outputs))
+            return -loglike(stepped.theta(outputs), rows)
 
         stack = trainer.train(
             loss, coordinates.size, settings, tuning.theta_gain, tuning.theta_patience

@@ -113,6 +113,13 @@ class Indices:
         offset = None if self.offset is None or other.offset is None else self.offset - other.offset
         return Indices(tuple(blocks), self.size, offset)
 
+    def plus(self, offset: Tensor, values: Tensor | None = None) -> Indices:
+        """Add an `offset` (n,) to the first index, and any `values` (k, n) to its regressors."""
+        first, *rest = self.blocks
+        first = first if values is None else IndexBlock(first.values + values, first.positions)
+        total = offset if self.offset is None else self.offset + offset
+        return Indices((first, *rest), self.size, total)
+
     def only(self, index: int) -> Indices:
         """Return one index of the first block as it is, and zero for every other index."""
         first, *rest = self.blocks

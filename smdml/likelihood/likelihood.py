@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from smdml.families.base import Family
 from smdml.likelihood.indices import Indices
 from smdml.likelihood.information import Information
-from smdml.numerics import take_rows
+from smdml.numerics import for_batches, take_rows
 
 Self = TypeVar("Self", bound="Likelihood")
+#: loglike(theta (p, b), rows (b,)) → (b,), in float32: what the networks are trained on.
+Batches = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,18 @@ class Edge:
 
 
 class Likelihood(ABC):
-    """A weighted sum of the log-likelihoods of n independent units.
+    """A weighted sum of the log-likelihoods of n units, which are rows or choices.
 
-    A unit is whatever the model treats as one draw: a row, a choice, or a person's history.
+    Units are independent, unless `groups` ties them: each then takes a share of its group's term.
     Wherever a method takes `theta`, it is one vector (p,) or a column for each unit (p, n).
     """
 
     #: Each unit's weight, shape (n,).
     weights: Tensor
+    #: The distribution of the outcome.
+    family: Family
+    #: Whether it has fixed effects that are estimated, and not conditioned out.
+    estimates_effects: ClassVar[bool] = False
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -94,6 +101,43 @@ class Likelihood(ABC):
     def canonical(self) -> bool:
         """Whether the observed information is the expected one."""
         return False
+
+    @property
+    def groups(self) -> Tensor | None:
+        """The codes (n,) of units that share a term, such as one person's rows."""
+        return None
+
+    @property
+    def absorbed(self) -> Tensor | None:
+        """The codes (F, n) of the factors whose fixed effects are taken out."""
+        return None
+
+    def around(self, theta: Tensor) -> Likelihood:
+        """Return a likelihood with the same scores near `theta`, and no nuisance left to solve for.
+
+        Fixed effects are held at their best values there.
+        """
+        return self
+
+    def with_effects(self, other: Likelihood, theta: Tensor) -> Likelihood:
+        """Return `other`, which has these units with any regressors, plus their fixed effects."""
+        return other
+
+    def effects_at(self, theta: Tensor, rows: Tensor) -> Tensor:
+        """Return the sum of the effects of the levels that `rows` (F, m) have in each factor."""
+        raise NotImplementedError
+
+    def batches(self, theta: Tensor, x: Tensor) -> Batches:
+        """Return the log-likelihood of a batch, for networks of `x` (d, n) that start at `theta`.
+
+        A group's rows come side by side in a batch, but it may hold only some of them.
+        """
+        single = self.map(for_batches)
+        return lambda theta, rows: single[rows].loglikeobs(theta)
+
+    def with_family(self: Self, family: Family) -> Self:
+        """Return the likelihood with its family at another scale."""
+        return replace(self, family=family)  # type: ignore[type-var]
 
     def profiled(self: Self, theta: Tensor) -> Self:
         """Return the likelihood with any scale that is no parameter estimated at `theta`."""

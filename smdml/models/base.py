@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from smdml import design as designs
-from smdml.design.columns import ArrayLike, ColumnLike
-from smdml.design.inputs import FREQ_WEIGHTS, WEIGHTS
+from smdml.design import Design
+from smdml.design.absorption import parameters_absorbed
+from smdml.design.clusters import rows_among, with_labels
+from smdml.design.columns import ArrayLike, Column, ColumnLike
+from smdml.design.inputs import MUNDLAK
 from smdml.design.wording import suggestion
 from smdml.diagnostics.checks import check
 from smdml.estimators.base import Estimator, Specification
@@ -27,9 +29,12 @@ from smdml.inference.fit import Fit
 from smdml.inference.sampling import Sampling
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.indexed import IndexLikelihood
+from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import MAXITER, Array, maximize
 from smdml.models import options
 from smdml.models.definition import Definition
+from smdml.models.errors import Errors, needs_sandwich
+from smdml.models.lookalike import beside_fixed_effects
 from smdml.network.settings import Network
 from smdml.results.fitted import Results
 from smdml.results.record import Record
@@ -56,6 +61,8 @@ class Model(Definition):
     methods: ClassVar[Mapping[str, type[Newton]]] = {"newton": Newton}
     #: The covariance of a classical fit without sampling weights, unless another is asked for.
     default_cov_type: ClassVar[str] = "nonrobust"
+    #: How many factors ``absorb=`` may name.
+    _most_absorbed: ClassVar[int] = 0
     _search = staticmethod(from_one_start)
     #: Whether only differences between the indices matter.
     _relative: ClassVar[bool] = False
@@ -81,7 +88,7 @@ class Model(Definition):
     def score_obs(self, params: ArrayLike) -> Array:
         """Return the gradients of `loglikeobs`, shape (n, p)."""
         likelihood, theta = self._at(params)
-        return (likelihood.score_obs(theta) * likelihood.weights).numpy().T
+        return (likelihood.score_obs(theta) * likelihood.weights).numpy()[self.parameters.shown].T
 
     def jac(self, params: ArrayLike) -> Array:
         """Return `score_obs` to statsmodels' sandwich helpers, which hold only at the maximum."""
@@ -97,7 +104,7 @@ class Model(Definition):
     def hessian(self, params: ArrayLike) -> Array:
         """Return the Hessian of `loglike`, shape (p, p)."""
         likelihood, theta = self._at(params)
-        return likelihood.totals(theta)[2].numpy()
+        return likelihood.totals(theta)[2].numpy()[np.ix_(*[self.parameters.shown] * 2)]
 
     def information(self, params: ArrayLike) -> Array:
         """Return the observed information, −`hessian`."""
@@ -116,7 +123,9 @@ class Model(Definition):
         `inputs` holds what else new rows need, such as ``exposure=``.
         """
         theta, plain = torch.from_numpy(self._vector(params, "params")), copy.copy(self)
-        plain.design = replace(self.design, recipe=replace(self.design.recipe, w=None))
+        averaged = {key: own for key, own in self.design.recipe.averaged.items() if key != "|"}
+        recipe = replace(self.design.recipe, w=None, averaged=averaged)
+        plain.design = replace(self.design, w=None, recipe=recipe)
         return np.array(predicted(plain, lambda _: theta, exog, which, None, avail, inputs))
 
     def fit(
@@ -140,10 +149,13 @@ class Model(Definition):
 
         Parameters
         ----------
-        cov_type : {"nonrobust", "HC0", "cluster"}
-            By default the observed information; for gamma, W or sampling weights, the sandwich.
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster"}
+            By default the observed information; for gamma, W or sampling weights, the sandwich;
+            with ``absorb`` or ``mundlak``, clustered on the first factor.
         cov_kwds : dict
-            ``{"groups": column name or array}``, for ``"cluster"``.
+            For ``"cluster"``: ``"groups"``, a column name or an array, or a list of two; any
+            ``"strata"``; and ``"jackknife"``, which adjusts for each cluster's leverage and is
+            the default with W.
         seed, n_folds, n_rep, network
             The random seed, folds, repeated splits and `Network` of a fit with W.
         device, n_jobs
@@ -174,32 +186,54 @@ class Model(Definition):
         disp: bool = False,
     ) -> Results:
         """Apply any `estimator`, and warn of whatever bears on trusting its results."""
-        model, design, codes, ids = self, self.design, None, None
-        design.require_data()
-        weighted = "sampling weights" if WEIGHTS.name in design.columns else None
-        sandwich_for = "W" if design.w_names else weighted
-        if cov_type is None:
-            cov_type = "HC0" if sandwich_for else self.default_cov_type
-        cov_type, groups = options.covariance(cov_type, cov_kwds, sandwich_for)
-        if groups is not None:
-            clusters = designs.clusters(design, groups)
-            codes, ids = torch.tensor(clusters.codes, dtype=torch.long), clusters.ids
-            if clusters.design is not design:
-                model = self._from_design(clusters.design, self.keywords)
-        weights, counts = model.likelihood.weights, model.design.columns.get(FREQ_WEIGHTS.name)
-        sampling = Sampling(
-            weights, torch.ones_like(weights) if counts is None else torch.tensor(counts), codes
-        )
+        self.design.require_data()
+        kind = self._default_cov_type() if cov_type is None else cov_type
+        model, errors = self, Errors.read(self.design, kind, cov_kwds or {}, self._unit)
+        if (design := with_labels(self.design, errors.labels)) is not self.design:
+            model = self._from_design(design, self.keywords)
+            errors = errors.take(rows_among(model.design, self.design))
+        if (unit := model._unit) is not None and model._whole_units:
+            errors = errors.keeping_whole(unit)
+        limits, cov_type = model.constraints, errors.kind
+        free = int((~limits.fixed & model.parameters.shown).sum())
+        kinds = estimator.small_sample, bool(design.w_names) and bool(limits.varying.any())
+        sampling, ids = errors.sampling(model.design, model.likelihood, free, *kinds)
         # tqdm itself hides the bar from a log, where `disable` is None.
         hidden = None if disp and design.w_names else True
         with _Progress(bar_format=_BAR, delay=_PATIENCE, leave=False, disable=hidden) as bar:
             made = estimator(model.specification(sampling, cov_type), bar.update)
-        record = Record(model, made.fit, made.estimator, cov_type, (), ids)
+        absorbed = parameters_absorbed(model.design, []) * model.likelihood.estimates_effects
+        record = Record(model, made.fit, made.estimator, cov_type, (), ids, absorbed=absorbed)
         record, own = record.with_degrees_of_freedom(), model._cautions(made.fit, cov_type)
-        findings = *made.findings, *own, *check(record, record.labels)
+        compared = beside_fixed_effects(record, model._classical_on, model._most_absorbed)
+        findings = (
+            *made.findings,
+            *own,
+            *check(record, record.labels),
+            *compared,
+        )
         for finding in findings:
             finding.warn()
         return model.results_class(replace(record, findings=findings))
+
+    def _classical_on(self, design: Design) -> Results:
+        return self._from_design(design, self.keywords | {"constant": None}).fit()
+
+    def _default_cov_type(self) -> str:
+        if self._unit is not None:
+            return "cluster"
+        return "HC0" if needs_sandwich(self.design) else self.default_cov_type
+
+    @property
+    def _unit(self) -> Column | None:
+        """The panel's unit, on which errors are clustered unless the call says otherwise."""
+        keys = [*self.design.recipe.absorbed, MUNDLAK.name]
+        return next((self.design.raw.keywords[k] for k in keys if k in self.design.columns), None)
+
+    @property
+    def _whole_units(self) -> bool:
+        """Whether the rows of a `_unit` form one term of the likelihood."""
+        return False
 
     def specification(self, sampling: Sampling, cov_type: str) -> Specification:
         """Return what an estimator needs."""
@@ -218,15 +252,20 @@ class Model(Definition):
         return likelihood.value(torch.from_numpy(optimum.theta))
 
     def _null_likelihood(self) -> IndexLikelihood:
-        return self.likelihood
+        return self.likelihood_of(self.design)
 
     def _vector(self, params: ArrayLike, keyword: str) -> Array:
-        return options.parameter_vector(params, self.parameters.names, keyword)
+        """Return all of θ, given the parameters that are reported."""
+        theta = np.zeros(len(self.parameters.names))
+        theta[self.parameters.shown] = options.parameter_vector(
+            params, self.parameters.reported, keyword
+        )
+        return theta
 
     def _start(self, params: ArrayLike | None) -> Array | None:
         return None if params is None else self._vector(params, "start_params")
 
-    def _at(self, params: ArrayLike) -> tuple[IndexLikelihood, Tensor]:
+    def _at(self, params: ArrayLike) -> tuple[Likelihood, Tensor]:
         self.design.require_data()
         theta = torch.from_numpy(self._vector(params, "params"))
         return self.likelihood.profiled(theta), theta

@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from smdml.design import Response
-from smdml.design.inputs import OFFSET
+from smdml.design import Design, Response
+from smdml.design.absorption import nests, unchanging
+from smdml.design.inputs import FREQ_WEIGHTS, OFFSET, WEIGHTS
+from smdml.design.wording import listing
+from smdml.exceptions import DataError, SpecificationError
 from smdml.families.binary import BinaryLogit, BinaryProbit
+from smdml.likelihood.conditional import ConditionalLikelihood
+from smdml.models.absorbing import Absorbing
 from smdml.models.base import LINEAR, Model
+from smdml.models.definition import Keywords
 from smdml.results.discrete import BinaryResults
 from smdml.targets.context import Outcome
+
+_NO_EFFECTS = (
+    "With absorb=, a logit never estimates the units' effects, so it has no probabilities and no "
+    'effects on them. Ask for eform(), or for the log-odds with which="linear", or fit mundlak=.'
+)
 
 
 class BinaryModel(Model):
@@ -27,17 +39,52 @@ class BinaryModel(Model):
         return Response(self._varied(self.design.response.binary()))
 
 
-class Logit(BinaryModel):
+class Logit(BinaryModel, Absorbing):
     """P(y = 1) = 1 / (1 + exp(−t′β − offset)). The outcome holds 1/0, True/False or yes/no.
 
     Parameters
     ----------
     offset : column name or array
+    absorb : column name or array
+        A factor whose fixed effects are conditioned out, as in Stata's ``xtlogit, fe``.
     """
 
     title = "Logit"
     family = BinaryLogit()
     exponentiated = "Odds ratios"
+    _most_absorbed = 1
+    _within = ConditionalLikelihood
+    _uninformative = {"in a unit whose outcome never changes": unchanging}
+
+    @property
+    def outcomes(self) -> Mapping[str, Outcome]:
+        if not self.design.recipe.absorbed:
+            return super().outcomes
+        unknown = replace(super().outcomes["mean"], refusal=_NO_EFFECTS)
+        linear = Outcome("linear", "the log-odds, less the unit's effect")
+        return {"mean": unknown, "prob": unknown, "linear": linear}
+
+    @property
+    def _whole_units(self) -> bool:
+        return bool(self.design.recipe.absorbed)
+
+    def _build(self, design: Design, keywords: Keywords) -> None:
+        if len(names := list(design.recipe.absorbed.values())) > self._most_absorbed:
+            raise SpecificationError(
+                f"A logit can absorb only one factor, but absorb= names {listing(names)}. Keep the "
+                "one with most levels, and write the others as C(name) in the formula."
+            )
+        if names and FREQ_WEIGHTS.name in design.columns:
+            raise SpecificationError(
+                "With absorb=, a logit's freq_weights could repeat rows or whole units. Repeat the "
+                "rows instead, or weight the units with weights=."
+            )
+        if names and design.weights is not None and not nests(design.weights, design.factors[0]):
+            raise DataError(
+                f"The weights, {design.raw.keywords[WEIGHTS.name].name!r}, vary within "
+                f"{names[0]!r}. The conditional likelihood has one term a unit: weight whole units."
+            )
+        super()._build(design, keywords)
 
 
 class Probit(BinaryModel):

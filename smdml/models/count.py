@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from smdml.design import Design, Response
+from smdml.design.absorption import all_zero, separated
 from smdml.design.inputs import OFFSET, RowInput
 from smdml.design.wording import count
 from smdml.exceptions import DataError, SpecificationError
@@ -15,12 +17,17 @@ from smdml.families.count import InflatedPoissonCount, NegativeBinomialCount, Po
 from smdml.findings import Finding
 from smdml.inference.fit import Fit
 from smdml.likelihood.newton import Array
+from smdml.models.absorbing import Absorbing
 from smdml.models.base import Model
 from smdml.models.definition import Keywords
 from smdml.results.continuous import MeanResults
 from smdml.targets.context import Outcome
 
 _MOST_LISTED = 500
+_NOISY_EFFECTS = (
+    "With absorb=, each level's effect rests on a few rows. Its noise averages out of the mean, "
+    'which="mean", but not out of the probability of a count. For that, use mundlak= instead.'
+)
 
 
 class CountModel(Model):
@@ -56,7 +63,7 @@ class CountModel(Model):
         return offset if exposure is None else np.log(exposure) + (0 if offset is None else offset)
 
 
-class Poisson(CountModel):
+class Poisson(CountModel, Absorbing):
     """Poisson regression: E[y] = exposure · exp(t′β + offset).
 
     The outcome need not be whole, as in the Poisson pseudo-likelihood, whose errors are "HC0".
@@ -64,10 +71,20 @@ class Poisson(CountModel):
     Parameters
     ----------
     offset, exposure : column name or array
+    absorb : column name, array, or a list of them
+        Factors with a fixed effect for each level, in place of the intercept.
     """
 
     title = "Poisson"
     _family_class = PoissonCount
+    _uninformative = {"in a level whose outcome is always zero": all_zero, "separated": separated}
+
+    @property
+    def outcomes(self) -> Mapping[str, Outcome]:
+        own = dict(super().outcomes)
+        for key in ("prob", "prob-zero") if self.design.recipe.absorbed else ():
+            own[key] = replace(own[key], refusal=_NOISY_EFFECTS)
+        return own
 
     def _cautions(self, fit: Fit, cov_type: str) -> list[Finding]:
         if cov_type != "nonrobust" or not (broken := (self.endog % 1 != 0).sum()):

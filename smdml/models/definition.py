@@ -17,13 +17,22 @@ from statsmodels.base.model import LikelihoodModel
 from smdml import design as designs
 from smdml.design import Design, Parameters, Regressors, Response
 from smdml.design.columns import ArrayLike
-from smdml.design.inputs import FREQ_WEIGHTS, OFFSET, WEIGHTS, RowInput
+from smdml.design.inputs import (
+    FREQ_WEIGHTS,
+    MUNDLAK,
+    OFFSET,
+    WEIGHTS,
+    Inputs,
+    RowInput,
+    one_or_several,
+)
 from smdml.design.wording import count, suggestion
 from smdml.exceptions import DataError, SpecificationError
 from smdml.families.base import Family
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.indices import IndexBlock, Indices
+from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Array, Mask
 from smdml.models.restrictions import restrict
 from smdml.results.storable import Storable
@@ -89,6 +98,9 @@ class Definition(Storable, LikelihoodModel):
         missing : {"drop", "raise"}
         weights, freq_weights : column name or array
             Sampling weights, which imply a sandwich covariance; and counts of repeated rows.
+        mundlak : column name or array
+            A panel's unit, for correlated random effects. Each regressor that varies within it
+            gains its unit's mean, ``mean[x]``, and W gains the means of its own columns.
         constant : list of str
             Parameters, or whole terms, that do not vary with W.
         fixed : dict
@@ -129,16 +141,14 @@ class Definition(Storable, LikelihoodModel):
     @classmethod
     def row_inputs(cls) -> dict[str, RowInput]:
         """Return every keyword that gives a value for each row, by name."""
-        return {own.name: own for own in (*cls.inputs, WEIGHTS, FREQ_WEIGHTS)}
+        return {own.name: own for own in (*cls.inputs, WEIGHTS, FREQ_WEIGHTS, MUNDLAK)}
 
     @classmethod
     def _sort(cls, given: Keywords, formula: bool) -> tuple[Keywords, Keywords]:
         """Split keywords into those that read the data and those that the model keeps."""
         own = {**_RESTRICTIONS, **cls.defaults, **given}
         reading = cls._reading(own, formula)
-        reading["inputs"] = {
-            row: own.pop(key, row.default) for key, row in cls.row_inputs().items()
-        }
+        reading["inputs"] = cls._given_inputs(own)
         for name in own.keys() - {*_RESTRICTIONS, *cls.defaults}:
             known = cls._known(formula)
             hint = suggestion(name, known) or f" It takes {', '.join(known)}."
@@ -148,6 +158,19 @@ class Definition(Storable, LikelihoodModel):
                 raise SpecificationError("constant must list names of parameters or of terms.")
             own["constant"] = list(own["constant"])
         return reading, copy.deepcopy(own)
+
+    @classmethod
+    def _given_inputs(cls, keywords: Keywords) -> Inputs:
+        """Take the row inputs out of `keywords`."""
+        if keywords.pop("absorb", None) is not None:
+            raise SpecificationError(
+                f"{cls.__name__} has no consistent estimator with fixed effects: only ols, poisson "
+                "and logit take absorb=. For correlated random effects, name the unit in mundlak=."
+            )
+        if len(units := one_or_several(keywords.pop(MUNDLAK.name, None))) > 1:
+            raise SpecificationError("mundlak= names one unit. For time effects, add C(year).")
+        keywords[MUNDLAK.name] = units[0] if units else None
+        return {row: keywords.pop(key, row.default) for key, row in cls.row_inputs().items()}
 
     @classmethod
     def _reading(cls, keywords: Keywords, formula: bool) -> Keywords:
@@ -180,7 +203,7 @@ class Definition(Storable, LikelihoodModel):
             design.response_name,
             design.frame,
         )
-        self.data.xnames = self.data.param_names = list(self.parameters.names)
+        self.data.xnames = self.data.param_names = self.parameters.reported
 
     def without_data(self: Self) -> Self:
         """Return a copy that holds no row, but can still put new data on the fitted terms."""
@@ -194,14 +217,25 @@ class Definition(Storable, LikelihoodModel):
         return ()
 
     @cached_property
-    def likelihood(self) -> IndexLikelihood:
+    def likelihood(self) -> Likelihood:
         """The likelihood of the fitted rows."""
+        return self._as_fitted(self._plain)
+
+    def _as_fitted(self, plain: IndexLikelihood) -> Likelihood:
+        """Return the likelihood that is maximised, if that is not the `plain` one of the rows."""
+        return plain
+
+    @cached_property
+    def _plain(self) -> IndexLikelihood:
         return self._likelihood(self.design, self.response.values)
 
     def likelihood_of(self, design: Design) -> IndexLikelihood:
-        """Return the likelihood on the fitted rows, or on others with a stand-in outcome."""
+        """Return the likelihood on the fitted rows, or on others with a stand-in outcome.
+
+        It holds no absorbed effect.
+        """
         if design is self.design:
-            return self.likelihood
+            return self._plain
         return self._likelihood(
             design, np.full((*self.response.values.shape[:-1], len(design)), 0.5)
         )

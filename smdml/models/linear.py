@@ -16,6 +16,7 @@ from smdml.families.normal import CensoredNormal, IntervalNormal, Normal
 from smdml.findings import Finding
 from smdml.inference.fit import Fit
 from smdml.likelihood.newton import Array
+from smdml.models.absorbing import Absorbing
 from smdml.models.base import Model
 from smdml.models.definition import Keywords
 from smdml.results.continuous import IntervalResults, OLSResults, TobitResults
@@ -25,11 +26,16 @@ _KINDS = ("Left-censored", "Uncensored", "Right-censored", "In an interval")
 _UNCENSORED_ROWS = 0.1
 
 
-class OLS(Model):
+class OLS(Absorbing):
     """Least squares: y = t′β + e.
 
     The likelihood is the normal one, with σ profiled out. Classical errors divide by n − k, with
     t(n − k) tests; clustered ones are scaled by G/(G − 1) · (n − 1)/(n − k), with t(G − 1).
+
+    Parameters
+    ----------
+    absorb : column name, array, or a list of them
+        Factors with a fixed effect for each level, in place of the intercept.
     """
 
     title = "OLS"
@@ -101,7 +107,7 @@ class Tobit(Model):
                 f"Heavy censoring: only {seen} rows of {name!r} ({seen / total:.1%}) are "
                 "uncensored, so the estimates rest mostly on the normal distribution's tail."
             )
-        elif seen < total or not self.likelihood.y[1:].isfinite().any():
+        elif seen < total or not self._plain.y[1:].isfinite().any():
             return []
         elif dropped.total:
             text = (

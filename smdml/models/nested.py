@@ -63,7 +63,7 @@ class NestedLogit(ConditionalLogit):
 
     def logit_llf(self) -> float:
         """Return the maximised log-likelihood with every λ at one."""
-        return logit_optimum(self.likelihood, self.constraints, self._is_lambda).llf
+        return logit_optimum(self._plain, self.constraints, self._is_lambda).llf
 
     @cached_property
     def nests(self) -> Nests:
@@ -104,7 +104,7 @@ class NestedLogit(ConditionalLogit):
         check_offered(self.nests, self.lambdas, self._roles()[1], self.design.available)
 
     def _null_likelihood(self) -> IndexLikelihood:
-        return as_logit(self.likelihood)
+        return as_logit(self._plain)
 
     def _cautions(self, fit: Fit, cov_type: str) -> list[Finding]:
         found = []

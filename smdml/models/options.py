@@ -9,37 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from smdml.design.columns import ArrayLike, ColumnLike
+from smdml.design.columns import ArrayLike
 from smdml.estimators.classical import Newton
 from smdml.estimators.debiased import Debiased
 from smdml.exceptions import SpecificationError
 from smdml.likelihood.newton import Array
 from smdml.network.settings import Network
-
-_COV_TYPES = {"nonrobust": "nonrobust", "hc0": "HC0", "cluster": "cluster"}
-
-
-def covariance(
-    cov_type: str, cov_kwds: Mapping[str, ColumnLike] | None, sandwich_for: str | None
-) -> tuple[str, ColumnLike | None]:
-    """Return the kind of covariance and its groups. `sandwich_for` is what demands a sandwich."""
-    kind = _COV_TYPES.get(str(cov_type).lower())
-    if kind is None:
-        raise SpecificationError(f"cov_type={cov_type!r} is none of {list(_COV_TYPES.values())}.")
-    if kind == "nonrobust" and sandwich_for:
-        raise SpecificationError(
-            f'cov_type="nonrobust" is not valid with {sandwich_for}. Use "HC0" or "cluster".'
-        )
-    keywords = dict(cov_kwds or {})
-    groups = keywords.pop("groups", None)
-    if keywords:
-        raise SpecificationError(f'cov_kwds takes only "groups", not {list(keywords)}.')
-    if (kind == "cluster") != (groups is not None):
-        raise SpecificationError(
-            'cov_type="cluster" and cov_kwds={"groups": a column name or an array} go together: '
-            "give both or neither."
-        )
-    return kind, groups
 
 
 def cross_fitting(

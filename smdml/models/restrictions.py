@@ -30,6 +30,7 @@ def restrict(
         is_constant[:] = False
         for name in [constant] if isinstance(constant, str) else constant:
             is_constant[parameters.find(name, "constant")] = True
+    is_constant[list(parameters.hidden)] = own.constant[list(parameters.hidden)]
     limits = [(name, "bounds", _interval(name, pair)) for name, pair in _items(bounds, "bounds")]
     limits += [(name, "fixed", _point(name, value)) for name, value in _items(fixed, "fixed")]
     for name, keyword, (lower, upper) in limits:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -30,8 +30,12 @@ class Folds:
 
     def training_rows(self) -> list[Tensor]:
         """Return the rows on which each network trains."""
-        ahead = ((self.codes - k) % self.count for k in range(self.count))
-        return [(distance >= self.held).nonzero()[:, 0] for distance in ahead]
+        return [seen.nonzero()[:, 0] for seen in self.trains_on(slice(None))]
+
+    def trains_on(self, rows: slice | Tensor) -> Iterator[Tensor]:
+        """Yield, for each network, a mask of those of the `rows` that it may see."""
+        codes = self.codes[rows]
+        return ((codes - k) % self.count >= self.held for k in range(self.count))
 
     def indicators(self, rows: slice) -> Tensor:
         """Return (b, 1, K), true in each row's own fold."""

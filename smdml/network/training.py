@@ -37,7 +37,7 @@ class Trainer:
 
     `x` (d, n) holds the inputs and `irrelevance` (K, 1, d) their screening. `weights` (n,) have
     mean one, and `size` is the effective number of observations. `tick` is called at each check of
-    the held-out loss.
+    the held-out loss. Rows with the same code in `groups` come side by side in every batch.
     """
 
     x: Tensor
@@ -48,11 +48,14 @@ class Trainer:
     generator: torch.Generator
     tick: Callable[[], object]
     tuning: Tuning
+    groups: Tensor | None = None
 
-    def checked_rows(self, outputs: int) -> slice:
+    def checked_rows(self, outputs: int) -> Tensor:
         """Return the rows whose held-out loss decides when to stop: all, or a fixed budget."""
         most = min(_HELD_OUT_ROWS, _HELD_OUT_VALUES // max(outputs, 1))
-        return slice(None, None, 1 + len(self.weights) // most)
+        if self.groups is not None:
+            return self._in_runs()[:most]
+        return torch.arange(0, n := len(self.weights), 1 + n // most, device=self.x.device)
 
     def train(
         self, loss: Loss, outputs: int, settings: Network, gain: float, patience: int
@@ -120,6 +123,10 @@ class Trainer:
         """Yield rows (K, size) for ever, each network passing through its own in turn."""
         own = self.folds.training_rows()
         length = max(max(map(len, own)), 16 * size) // size * size
+        while self.groups is not None:
+            rows = torch.cat([self._in_runs() for _ in range(-(-length // min(map(len, own))))])
+            epochs = [rows[seen][:length] for seen in self.folds.trains_on(rows)]
+            yield from torch.stack(epochs).view(len(own), -1, size).transpose(0, 1).contiguous()
         while True:
             epochs = [
                 torch.cat([self._shuffled(rows) for _ in range(-(-length // len(rows)))])[:length]
@@ -130,13 +137,32 @@ class Trainer:
             for _ in range(8):
                 yield from self._shuffled(table).view(-1, size, len(own)).mT.contiguous()
 
+    def _in_runs(self) -> Tensor:
+        """Return all the rows, in runs of one group each that come in a random order."""
+        order, starts, sizes = self._runs
+        picked = self._shuffled(torch.arange(len(starts), device=order.device))
+        starts, sizes = starts[picked], sizes[picked]
+        shifts = (starts - sizes.cumsum(0) + sizes).repeat_interleave(sizes)
+        return order[shifts + torch.arange(len(order), device=order.device)]
+
+    @cached_property
+    def _runs(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows by group, and where each run starts among them and how long it is."""
+        assert self.groups is not None
+        places = torch.arange(len(self.groups), device=self.groups.device)
+        mixed = self._shuffled(places)
+        codes, order = self.groups[mixed].sort(stable=True)
+        rank = places - torch.searchsorted(codes, codes)
+        starts = (rank % self.tuning.longest_run == 0).nonzero()[:, 0]
+        return mixed[order], starts, starts.diff(append=places[-1:] + 1)
+
     def _shuffled(self, rows: Tensor) -> Tensor:
         order = torch.randperm(len(rows), generator=self.generator, device=rows.device)
         return rows.index_select(0, order)
 
     def _held_out_loss(self, loss: Loss, outputs: int, task_rows: int) -> Callable[[Stack], float]:
         """Return a function that gives any networks' mean loss out of fold."""
-        checked = torch.arange(len(self.weights), device=self.x.device)[self.checked_rows(outputs)]
+        checked = self.checked_rows(outputs)
         tasks = [checked[part] for part in even_slices(len(checked), task_rows)]
         laid_out = [(rows, self.folds.unseen(self.x, rows)) for rows in tasks]
 

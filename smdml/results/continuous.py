@@ -49,6 +49,11 @@ class OLSResults(MeanResults):
         return 1 - self.ssr / float((y - centre) ** 2 @ self._weights)
 
     @property
+    def rsquared_within(self) -> float:
+        """The share that is explained of what the absorbed effects, or a constant, leave."""
+        return -math.expm1(-self.llr / float(self.fit.sampling.weights.sum()))
+
+    @property
     def rsquared_adj(self) -> float:
         """R², adjusted for the number of coefficients."""
         return 1 - (1 - self.rsquared) * (self.nobs - self._has_constant) / self.df_resid
@@ -56,7 +61,7 @@ class OLSResults(MeanResults):
     @property
     def df_model(self) -> int:
         """The number of free coefficients, less one for a constant."""
-        return int(self.nobs - self.df_resid) - (self._has_constant and not self._constant_is_held)
+        return self.record.free - bool(self._constant.any() and not self._constant_is_held)
 
     @property
     def fvalue(self) -> float:
@@ -71,9 +76,9 @@ class OLSResults(MeanResults):
     @cached_property
     def _overall(self) -> ContrastResults | None:
         # The restrictions are the free directions in which the fitted mean is not constant.
-        free = ~self.fit.constraints.fixed & ~self.fit.optimum.at_bound
+        free = (~self.fit.constraints.fixed & ~self.fit.optimum.at_bound)[self.record.shown]
         directions = np.eye(len(free))
-        if self._has_constant:
+        if self._constant.any():
             k = np.abs(self._constant).argmax()
             directions[:, k] -= self._constant / self._constant[k]
             free[k] = False
@@ -82,6 +87,8 @@ class OLSResults(MeanResults):
     @cached_property
     def _constant(self) -> np.ndarray:
         """The coefficients under which the regressors add up to one; zeros if there are none."""
+        if self.record.absorbed:
+            return np.zeros(len(self._names))
         x = self.model.design.regressors.values[0].T
         if (own := (x[0] != 0) & (x.min(0) == x.max(0))).any():
             return own / np.where(own, x[0], 1)
@@ -91,7 +98,7 @@ class OLSResults(MeanResults):
 
     @property
     def _has_constant(self) -> bool:
-        return bool(self._constant.any())
+        return bool(self.record.absorbed or self._constant.any())
 
     @property
     def _constant_is_held(self) -> bool:
@@ -103,7 +110,14 @@ class OLSResults(MeanResults):
         return (sampling.weights * (sampling.counts.sum() / sampling.weights.sum())).numpy()
 
     def _summary_rows(self) -> list[tuple[str, str]]:
-        return [("R-squared", f"{self.rsquared:.4f}"), ("Root MSE", f"{self.scale**0.5:.5g}")]
+        within = (
+            [("R-squared (within)", f"{self.rsquared_within:.4f}")] if self.record.absorbed else []
+        )
+        return [
+            ("R-squared", f"{self.rsquared:.4f}"),
+            *within,
+            ("Root MSE", f"{self.scale**0.5:.5g}"),
+        ]
 
 
 class IntervalResults(Results):

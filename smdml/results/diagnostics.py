@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import torch
 
 from smdml.diagnostics import coverage, evidence
 from smdml.inference.debiased import DebiasedFit
@@ -97,11 +98,11 @@ class Diagnostics(Printable):
 def diagnostics(record: Record) -> Diagnostics:
     """Report overlap, rows that drive a standard error, the fit out of fold, and bounds."""
     labels, fit, names, empty = record.labels, record.fit, pd.Index(record.names), pd.DataFrame()
-    influential = evidence.influential(fit, names, labels)
+    influential = evidence.influential(fit, names, labels, shown := torch.from_numpy(record.shown))
     rest = list(map(str, record.findings)), record.sample_facts()
     if not isinstance(fit, DebiasedFit):
         return Diagnostics(empty, influential, empty, empty, *rest)
-    tables = evidence.overlap(fit, names), influential, evidence.out_of_fold(fit)
+    tables = evidence.overlap(fit, names, shown), influential, evidence.out_of_fold(fit)
     return Diagnostics(*tables, evidence.bounds(fit, names), *rest)
 
 

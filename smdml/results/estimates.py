@@ -48,7 +48,7 @@ class Estimates(Storable, LikelihoodModelResults, LikelihoodResultsWrapper):
 
     @property
     def cov_type(self) -> str:
-        """The kind of covariance: "nonrobust", "HC0" or "cluster"."""
+        """The kind of covariance: "nonrobust", "HC0", "HC1" or "cluster"."""
         return self.record.cov_type
 
     @property
@@ -185,8 +185,9 @@ class Estimates(Storable, LikelihoodModelResults, LikelihoodResultsWrapper):
     ) -> ContrastResults:
         """Test linear hypotheses jointly, by χ², or by F where intervals use t."""
         matrix, null = self._restrictions(r_matrix)
-        value, clusters = self._estimate.value.numpy(), self.n_groups if cov_p is None else None
-        number, rank = hypotheses.wald_statistic(value, self._given(cov_p), matrix, null, clusters)
+        value = self._estimate.value.numpy()
+        most = self.fit.sampling.degrees_of_freedom if cov_p is None else None
+        number, rank = hypotheses.wald_statistic(value, self._given(cov_p), matrix, null, most)
         statistic = number if scalar else np.array([[number]])
         if math.isinf(df := self._df(use_f)):
             return ContrastResults(statistic=statistic, df_denom=rank, distribution="chi2")

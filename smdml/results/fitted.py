@@ -9,6 +9,7 @@ from typing import ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import stats
 
 from smdml.diagnostics.heterogeneity import test_heterogeneity
@@ -91,13 +92,17 @@ class Results(Derivable):
     def theta(self) -> pd.DataFrame:
         """Each row's θ(W), fitted out of fold: the data's index, and a column a parameter."""
         rows = self.record.design.index
-        return pd.DataFrame(self.fit.theta.numpy().T, rows, self._names, copy=True)
+        return pd.DataFrame(
+            self.fit.theta.numpy()[self.record.shown].T, rows, self._names, copy=True
+        )
 
     @property
     def influence(self) -> pd.DataFrame:
         """Each row's influence on `params`, with weighted mean zero."""
         rows = self.record.design.index
-        return pd.DataFrame(self.fit.influence.numpy().T, rows, self._names, copy=True)
+        return pd.DataFrame(
+            self.fit.influence.numpy()[self.record.shown].T, rows, self._names, copy=True
+        )
 
     @property
     def folds(self) -> pd.Series:
@@ -161,9 +166,9 @@ class Results(Derivable):
         """The number of free slopes; as in statsmodels, a constant is assumed among the rest."""
         design, positions, total = self.model.design, self.model.parameters.terms, 0
         variables = design.term_variables
-        has_own = design.alternatives or design.recipe.t.implied_intercept
+        has_own = design.alternatives or design.recipe.absorbed or design.recipe.t.implied_intercept
         for side in (design.regressors, *design.extra.values()):
-            terms = [term for term in side.terms if variables[term]]
+            terms = [term for term in side.terms if variables[term] or "Intercept" not in term]
             slopes = [k for term in terms for k in positions.get(term, ())]
             total += int((~self.fit.constraints.fixed[slopes]).sum())
             if slopes and len(terms) == len(side.terms) and not has_own:
@@ -177,12 +182,16 @@ class Results(Derivable):
                 f"exp(coefficient) has no customary meaning in {self.model.title}: use nlcom."
             )
         own = self.model.design.regressors.terms
-        positions = sorted(k for term in own for k in self.model.parameters.terms[term])
+        positions = sorted(
+            k for term in own for k in self.model.parameters.terms[term] if self.record.shown[k]
+        )
         notes = ["Tests are of a ratio of one, and intervals are exponentiated."]
         if self.has_w:
             notes.append("Each is exp(E[theta(W)]), the geometric mean over W.")
-        names = [self._names[k] for k in positions]
-        logs = Quantities(self._estimate[positions], names, f"{self.model.title} {title}", notes)
+        names = [self.record.names[k] for k in positions]
+        logs = Quantities(
+            self.fit.coefficients[positions], names, f"{self.model.title} {title}", notes
+        )
         return Exponentiated(TargetResults(self, logs))
 
     def without_data(self) -> Results:
@@ -232,10 +241,10 @@ class Results(Derivable):
         facts = [(label, format(x, style)) for label, x, style in numbers if np.isfinite(x)]
         return [("Converged", str(self.converged)), *facts]
 
-    @property
-    def _estimate(self) -> Statistic:
-        return self.fit.coefficients
+    @cached_property
+    def _estimate(self) -> Statistic:  # type: ignore[override]
+        return self.fit.coefficients[torch.from_numpy(self.record.shown)]
 
     @property
     def _names(self) -> list[str]:
-        return self.record.names
+        return self.model.parameters.reported

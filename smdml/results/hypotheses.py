@@ -53,11 +53,11 @@ def t_test(
 
 
 def wald_statistic(
-    value: Array, covariance: Array, matrix: Array, null: Array, clusters: int | None = None
+    value: Array, covariance: Array, matrix: Array, null: Array, most: int | None = None
 ) -> tuple[float, int]:
     """Return (Rb − q)′ (RVR′)⁻ (Rb − q) and its degrees of freedom, in any units.
 
-    G `clusters` measure the variance in G − 1 directions. Any in others is the spread of repeats.
+    Clusters measure the variance in at `most` so many directions. In others it is that of repeats.
     """
     sd = deviations(matrix, covariance)
     tested = sd > 0
@@ -65,8 +65,8 @@ def wald_statistic(
         raise SpecificationError("The hypothesis concerns only values that are held fixed.")
     scaled = matrix[tested] / sd[tested, None]
     values, vectors = _spectrum(scaled @ covariance @ scaled.T)
-    if clusters:
-        values, vectors = values[1 - clusters :], vectors[:, 1 - clusters :]
+    if most:
+        values, vectors = values[-most:], vectors[:, -most:]
     if len(values) < len(matrix):
         Finding(
             "restrictions",

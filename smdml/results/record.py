@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels.base.data import ModelData
 
 from smdml.design import Response
+from smdml.design.inputs import MUNDLAK
 from smdml.estimators.base import Estimator, Specification
 from smdml.findings import Finding
 from smdml.inference.sampling import Sampling
@@ -45,6 +46,7 @@ class Record(Context):
 
     `clusters` holds the identifiers of the clusters, in the order of their codes.
     `degrees_of_freedom` are those of tests and intervals, and infinite for the normal.
+    `absorbed` counts the fixed effects that were estimated.
     """
 
     model: Model
@@ -53,6 +55,7 @@ class Record(Context):
     findings: tuple[Finding, ...]
     clusters: np.ndarray | None
     degrees_of_freedom: float = math.inf
+    absorbed: int = 0
 
     @property
     def labels(self) -> pd.Index:
@@ -72,13 +75,19 @@ class Record(Context):
 
     @property
     def df_resid(self) -> float:
-        return self.nobs - int((~self.fit.constraints.fixed).sum())
+        return self.nobs - self.free - self.absorbed
+
+    @property
+    def free(self) -> int:
+        """The number of reported parameters that are estimated."""
+        return int((~self.fit.constraints.fixed & self.shown).sum())
 
     def with_degrees_of_freedom(self) -> Record:
         """Return the record of a new fit, with Student's t wherever its tests use that."""
-        groups, small = self.fit.sampling.n_clusters, self.estimator.small_sample
-        if groups and (small or self.has_w):
-            return replace(self, degrees_of_freedom=groups - 1)
+        sampling, small = self.fit.sampling, self.estimator.small_sample
+        survey = sampling.crossed is not None or sampling.strata is not None
+        if sampling.degrees_of_freedom and (small or self.has_w or survey or sampling.jackknife):
+            return replace(self, degrees_of_freedom=sampling.degrees_of_freedom)
         exact = small and self.cov_type == "nonrobust"
         return replace(self, degrees_of_freedom=self.df_resid if exact else math.inf)
 
@@ -96,15 +105,24 @@ class Record(Context):
             ("Dep. Variable", design.response_name),
             ("Method", self.estimator.label),
             ("No. Cases" if design.alternatives else "No. Observations", f"{self.nobs:.12g}"),
-            ("Covariance Type", self.cov_type),
+            ("Covariance Type", self.cov_type + ", jackknife" * self.fit.sampling.jackknife),
         ]
-        if groups := self.fit.sampling.n_clusters:
-            facts.append(("No. Clusters", str(groups)))
+        kinds = self.fit.sampling.clusters, self.fit.sampling.crossed, self.fit.sampling.strata
+        *groups, strata = ("" if own is None else str(int(own.max()) + 1) for own in kinds)
+        counted = {"No. Clusters": " x ".join(filter(None, groups)), "No. Strata": strata}
+        facts += [(label, fact) for label, fact in (counted | self.panel_facts()).items() if fact]
         for key, label in (("weights", "Sampling weights"), ("freq_weights", "Frequency weights")):
             if key in design.recipe.keywords:
                 name = design.recipe.keywords[key]
                 facts.append((label, name if isinstance(name, str) else "yes"))
         return facts
+
+    def panel_facts(self) -> dict[str, str]:
+        """Return the absorbed factors and Mundlak's unit; empty text where there is none."""
+        recipe = self.model.design.recipe
+        unit = recipe.keywords.get(MUNDLAK.name, "")
+        means = unit if isinstance(unit, str) else "yes"
+        return {"Absorbed": ", ".join(recipe.absorbed.values()), "Mundlak means": means}
 
     def parameter_notes(self) -> list[str]:
         """Return what the rows of a fit's own table are."""
@@ -115,10 +133,10 @@ class Record(Context):
                 "Coefficients are debiased averages E[theta(W)], where W is "
                 f"{w if len(terms) <= 12 else f'{len(terms)} characteristics'}."
             )
-            if (constant := limits.shared).any():
+            if (constant := limits.shared & self.shown).any():
                 notes.append(f"Constant in W: {', '.join(names[constant])}.")
-        if limits.fixed.any():
-            notes.append(f"Held fixed: {', '.join(names[limits.fixed])}.")
+        if (fixed := limits.fixed & self.shown).any():
+            notes.append(f"Held fixed: {', '.join(names[fixed])}.")
         return notes
 
     def closing_notes(self, joint: bool) -> list[str]:
@@ -132,4 +150,5 @@ class Record(Context):
             notes.append(f"{unit} dropped for missing values: {dropped.total} ({causes}).")
         if dropped.zero_weight:
             notes.append(f"{unit} dropped for a weight of zero: {dropped.zero_weight}.")
+        notes += [f"{unit} dropped, {reason}: {n}." for reason, n in dropped.uninformative.items()]
         return notes + [f"Warning: {note}" for note in self.findings]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import zip_longest
 
 import pandas as pd
@@ -200,9 +201,14 @@ def summary_col(
     rules, CSV, and names escaped in every format.
     """
     results = list(results)
-    facts = {"N": lambda result: f"{result.nobs:.0f}"}
+    facts: dict[str, Callable[[LikelihoodModelResults], str]] = {
+        "N": lambda result: f"{result.nobs:.0f}"
+    }
     if any(map(_clusters, results)):
         facts["Clusters"] = _clusters
+    panels = [own.record.panel_facts() for own in results if hasattr(own, "record")]
+    for label in dict.fromkeys(label for own in panels for label in own if own[label]):
+        facts[label] = partial(_panel_fact, label)
     options.setdefault("info_dict", facts)
     # Some versions of statsmodels would sort the rows by name.
     names = (name for result in results for name in result.model.data.param_names)
@@ -216,6 +222,10 @@ def summary_col(
 
 def _clusters(result: LikelihoodModelResults) -> str:
     return str(getattr(result, "n_groups", None) or "")
+
+
+def _panel_fact(label: str, result: LikelihoodModelResults) -> str:
+    return result.record.panel_facts()[label] if hasattr(result, "record") else ""
 
 
 def _centred(latex: str) -> str:

@@ -28,8 +28,10 @@ def wald_test_terms(
     `extra_constraints` further pairs of a name and a hypothesis.
     """
     free, identity = self.bse.between(0, np.inf, "neither").to_numpy(), np.eye(len(self._names))
+    shown = self.record.shown
+    places = shown.cumsum() - 1
     terms = {
-        term: [k for k in own if free[k]]
+        term: [places[k] for k in own if shown[k] and free[places[k]]]
         for term, own in self.record.model.parameters.terms.items()
     }
     tested = [(term, own) for term, own in terms.items() if len(own) > skip_single]

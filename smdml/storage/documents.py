@@ -7,7 +7,6 @@ correction's working state stands apart, under "working", and serves only new ta
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,7 +25,7 @@ Document = dict[str, Any]
 
 _MODEL = "design keywords response family parameters constraints"
 _FIT = "constraints sampling optimum coefficients llf"
-_RECORD = "estimator cov_type findings clusters degrees_of_freedom"
+_RECORD = "estimator cov_type findings clusters degrees_of_freedom absorbed"
 
 
 def describe(item: object) -> Document:
@@ -67,10 +66,12 @@ def rebuild(document: Document) -> Model | Results | TargetResults:
 def fit_of(model: Model, document: Document) -> Fit:
     """Return the document's fit, on the likelihood of its `model`."""
     saved = dict(document["fit"])
-    likelihood = replace(model.likelihood, family=saved.pop("family"))
+    likelihood = model.likelihood.with_family(saved.pop("family"))
     if "predictor" not in saved:
         other = document.get("maximised")
-        return ClassicalFit(likelihood, **saved, maximised=other and replace(likelihood, **other))
+        return ClassicalFit(
+            likelihood, **saved, maximised=other and likelihood.with_family(**other)
+        )
     working = None
     if splits := document["working"]:
         x = saved["predictor"].scaling(torch.from_numpy(model.design.w))

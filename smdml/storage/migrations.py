@@ -137,7 +137,7 @@ def _values(fit: Fit) -> UnitValues:
     if working is None:
         empty = root.new_empty(len(root), 0)
         return UnitValues(empty, empty, empty, torch.empty(0, dtype=torch.long))
-    influence = working.average(parameters())[1]
+    influence = working.average(parameters()).influence
     present, unit = sampling.root(influence), sampling.root(torch.ones_like(influence[:1]))
     shift = (root[:, : present.shape[1]] - present) / unit
     influence = influence + (shift if sampling.clusters is None else shift[:, sampling.clusters])

@@ -53,9 +53,11 @@ def shares(
     chosen = next((o for o in context.model.outcomes.values() if o.method == "probabilities"), None)
     if chosen is None:
         raise SpecificationError(f"{context.model.title} has no alternatives, and so no shares.")
+    if chosen.refusal:
+        raise SpecificationError(chosen.refusal)
     if new_data is None and (change or avail is not None):
         raise SpecificationError("change=True and avail= need new_data.")
-    grouping, f = Grouping.of(context, by), outcome(context.fit.likelihood, chosen.method)
+    grouping, f = Grouping.of(context, by), outcome(context.likelihood, chosen.method)
     title = "Shares"
     notes: list[Finding] = []
     if new_data is not None:
@@ -76,7 +78,10 @@ def wtp(
     ``kind="mean"`` gives E[−β_attribute / β_price], which needs β_price(W) clear of zero.
     `by` takes groups, as in `by`.
     """
-    names, kind = pick(attribute, context.names), pick([kind], ["ratio", "mean"])[0]
+    names, kind = (
+        pick(attribute, context.model.parameters.reported),
+        pick([kind], ["ratio", "mean"])[0],
+    )
     positions = [context.position(name) for name in [*names, price]]
     grouping = Grouping.of(context, by)
     if kind == "mean":
@@ -110,7 +115,8 @@ def welfare(
     """
     if "logsum" not in context.model.outcomes:
         raise SpecificationError(
-            f"{context.model.title} has no log-sum, and so no welfare measure."
+            f"{context.model.title} has no log-sum, and so no welfare measure. That takes a "
+            "choice model, in which a panel's unit goes in mundlak=, not absorb=."
         )
     position = context.position(price)
     if others := _also_in(context, price):
@@ -119,7 +125,7 @@ def welfare(
             "Put what it interacts with behind the bar instead."
         )
     grouping, (likelihood, notes) = Grouping.of(context, by), _facing(context, new_data, avail)
-    gain = difference(outcome(likelihood, "logsum"), outcome(context.fit.likelihood, "logsum"))
+    gain = difference(outcome(likelihood, "logsum"), outcome(context.likelihood, "logsum"))
     estimate, extrapolated = _in_money(grouping, gain, price)
     if context.fit.coefficients.value[position] > 0:
         notes.append(
@@ -142,7 +148,7 @@ def _facing(
     design = context.design
     if design.alternatives:
         changed, outside = counterfactual(design, new_data, avail)
-        likelihood = context.model.likelihood_of(changed)
+        likelihood = context.likelihood_of(changed)
     else:
         likelihood, outside = _same_choosers(context, new_data)
     if not outside:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import compress
 from typing import Protocol
 
+import numpy as np
+
 from smdml.design import Design, Parameters
 from smdml.design.columns import ColumnLike
 from smdml.design.inputs import Inputs, RowInput
@@ -34,12 +36,15 @@ class Outcome:
     inputs
         Row inputs that only this outcome has, such as the time of a hazard, each with the column
         of new data that it is read from by default.
+    refusal
+        Why this fit cannot give it, if it cannot.
     """
 
     method: str
     description: str
     labels: tuple[str, ...] = ()
     inputs: Mapping[RowInput, str] = field(default_factory=dict)
+    refusal: str = ""
 
 
 class Structure(Protocol):
@@ -56,8 +61,12 @@ class Structure(Protocol):
     def outcomes(self) -> Mapping[str, Outcome]:
         """What ``which=`` may name. The first is the default."""
 
+    @property
+    def likelihood(self) -> Likelihood:
+        """The likelihood that is maximised."""
+
     def likelihood_of(self, design: Design) -> Likelihood:
-        """Return the likelihood on the fitted rows, or on others with a stand-in outcome."""
+        """Return the likelihood of any rows, without absorbed effects."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,21 @@ class Context:
 
     @property
     def names(self) -> list[str]:
+        """The names of all of θ, of which `shown` marks those that are reported."""
         return self.model.parameters.names
+
+    @property
+    def shown(self) -> np.ndarray:
+        return self.model.parameters.shown
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The fitted rows, for their outcomes."""
+        return self.likelihood_of(self.design)
+
+    def likelihood_of(self, design: Design) -> Likelihood:
+        """Return the fitted rows with the regressors of `design`, and with any absorbed effects."""
+        return self.fit.likelihood.with_effects(self.model.likelihood_of(design), self.fit.point)
 
     @property
     def has_w(self) -> bool:
@@ -89,7 +112,7 @@ class Context:
 
     def position(self, name: str) -> int:
         """Return the position in θ of the parameter that the user named."""
-        return self.names.index(pick([name], self.names)[0])
+        return self.names.index(pick([name], self.model.parameters.reported)[0])
 
 
 @dataclass(frozen=True)
@@ -126,8 +149,10 @@ def chosen_outcome(
     if not (outcomes := model.outcomes):
         raise SpecificationError(f"{model.title} names no outcome: use estimate(f).")
     which = pick(None if which is None else [which], list(outcomes))[0]
+    if outcomes[which].refusal:
+        raise SpecificationError(outcomes[which].refusal)
     inputs = [*model.design.recipe.inputs.values(), *outcomes[which].inputs]
-    known = {own.name: own for own in inputs if own.predicts}
+    known = {own.name: own for own in inputs if own.predicts or own.kind == "label"}
     for name in given.keys() - known.keys():
         users = [
             key for key, other in outcomes.items() if name in (own.name for own in other.inputs)

@@ -155,7 +155,7 @@ def elasticities(
     rows = _Rows.of(grouping, chosen, moves, "dyex")
     if rows.discrete:
         raise SpecificationError(f"{rows.discrete} is no number, so it has no elasticity.")
-    parts: list[Target] = [*rows.effects, outcomes.outcome(context.fit.likelihood, chosen.method)]
+    parts: list[Target] = [*rows.effects, outcomes.outcome(context.likelihood, chosen.method)]
     average = grouping.average(Table(parts))
 
     def ratios(value: Tensor) -> Tensor:
@@ -184,7 +184,7 @@ class _Rows:
         base, smooth = None, list[str]()
         for contrast in moves:
             if base is None:
-                base = context.model.likelihood_of(contrast.base)
+                base = context.likelihood_of(contrast.base)
                 if method.startswith("ey"):
                     _check_logarithm(context, base, chosen, method)
             for label, effect in _effects(context, base, chosen, contrast, method).items():
@@ -213,7 +213,7 @@ def _effects(
     context: Context, base: Likelihood, chosen: Outcome, contrast: Contrast, method: str
 ) -> dict[str, Effect]:
     """Return a contrast's effect, or one for each alternative whose utility it moves."""
-    sides = map(context.model.likelihood_of, (contrast.high, contrast.low))
+    sides = map(context.likelihood_of, (contrast.high, contrast.low))
     high, low = (side if contrast.in_inputs else base.shift_to(side) for side in sides)
     relative = method.endswith("ex") and not contrast.discrete
     scale = torch.from_numpy((contrast.values if relative else 1.0) / contrast.step)

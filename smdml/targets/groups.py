@@ -142,17 +142,20 @@ def estimate(context: Context, f: UserFunction, by: Groups = None) -> Quantities
     columns = sorted(found, key=lambda name: (*design.regressors.names, name).index(name))
     shape = (len(design), *([len(design.alternatives)] if design.alternatives else []), 0)
     regressors = np.stack([found[name] for name in columns]).T if columns else np.empty(shape)
-    noise = context.fit.coefficients.root.norm(dim=1)
-    names, target = user_target(
-        f, context.fit.theta, noise, context.names, torch.tensor(regressors), columns
-    )
-    return grouping.table(grouping.average(target), names, "Average of a Function")
+    shown = torch.from_numpy(context.shown)
+    known = context.fit.theta[shown], context.fit.coefficients.variance.sqrt()[shown]
+    reported = context.model.parameters.reported
+    names, target = user_target(f, *known, reported, torch.tensor(regressors), columns)
+    average = grouping.average(lambda theta, rows: target(theta[shown], rows))
+    return grouping.table(average, names, "Average of a Function")
 
 
 def _chosen(context: Context, params: str | Sequence[str] | None) -> tuple[list[str], list[int]]:
     if params is None and context.has_w:
-        params = np.compress(context.fit.constraints.varying, context.names).tolist()
-    names = pick(params, context.names)
+        params = np.compress(
+            context.fit.constraints.varying & context.shown, context.names
+        ).tolist()
+    names = pick(params, context.model.parameters.reported)
     return names, [context.names.index(name) for name in names]
 
 

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from smdml.design import Design, new_design, new_w
+from smdml.design.absorption import largest_first
 from smdml.design.columns import ArrayLike, ColumnLike
+from smdml.design.inputs import OFFSET
+from smdml.design.means import same_unit
+from smdml.design.wording import count, listing
+from smdml.exceptions import DataError
 from smdml.numerics import own_threads
 from smdml.targets.context import Context, Structure, chosen_outcome
 
@@ -57,26 +64,49 @@ def predicted(
     (chosen, inputs), design = chosen_outcome(model, which, given), model.design
     if exog is None:
         design.require_data()
+    # A conditional likelihood estimates no effects, and so has none to add.
+    factors = design.recipe.absorbed if model.likelihood.estimates_effects else {}
     if exog is None and w is None and avail is None:
         likelihood, index = model.likelihood_of(design.with_inputs(inputs)), design.index
+        likelihood = model.likelihood.with_effects(likelihood, theta(None))
         values = likelihood.outcome(chosen.method, theta(None)).numpy()
     else:
-        data = design.frame if exog is None else exog
-        new = new_design(design, data, w, avail=avail, inputs={**chosen.inputs, **inputs})
-        index, known = new.index, torch.zeros(len(chosen.labels) or 1, 0)
-        if len(new.design):
-            known = model.likelihood_of(new.design).outcome(chosen.method, theta(new.design))
+        data, inputs = design.frame if exog is None else exog, {**chosen.inputs, **inputs}
+        new = new_design(design, data, w, avail=avail, inputs=inputs, labels=factors)
+        index, known, rows = new.index, torch.zeros(len(chosen.labels) or 1, 0), new.design
+        if len(rows):
+            rows = _with_effects(model, theta, rows) if factors else rows
+            known = model.likelihood_of(rows).outcome(chosen.method, theta(rows))
         values = new.expand(known.numpy())
     if chosen.labels:
         return pd.DataFrame(values.T, index, list(chosen.labels), copy=True)
     return pd.Series(values[0], index, copy=True)
 
 
+def _with_effects(model: Structure, theta: Callable[[Design], Tensor], new: Design) -> Design:
+    """Add to the `new` rows' offset the absorbed effects of their levels."""
+    if not len(fitted := model.design):
+        raise DataError("Predictions need the absorbed effects, which remove_data() has removed.")
+    rows = np.stack([same_unit(fitted, new, key) for key in fitted.recipe.absorbed])
+    for key, own in zip(fitted.recipe.absorbed, rows, strict=True):
+        if (own < 0).any():
+            column = new.raw.keywords[key].take(own < 0)
+            raise DataError(
+                f"{column.name!r} holds {listing(column.categories()[1])} in {count(len(column))}. "
+                "The fit never saw such a level, or dropped it, so its effect is unknown. Leave "
+                "those rows out. To predict for new units, fit mundlak= instead."
+            )
+    order = largest_first(fitted.factors)
+    effects = model.likelihood.effects_at(theta(fitted), torch.from_numpy(rows[order])).numpy()
+    offset = new.columns.get(OFFSET.name, 0) + effects
+    return replace(new, columns=new.columns | {OFFSET.name: offset})
+
+
 def predict_theta(context: Context, new_data: ArrayLike) -> pd.DataFrame:
     """Return θ(W) from the trained networks, for the characteristics in `new_data`."""
     new = new_w(context.model.design, new_data)
     known = theta_at(context, new.design) if len(new.design) else torch.zeros(len(context.names), 0)
-    return pd.DataFrame(new.expand(known.numpy()).T, new.index, context.names)
+    return pd.DataFrame(new.expand(known.numpy()).T, new.index, context.names).loc[:, context.shown]
 
 
 def theta_at(context: Context, design: Design) -> Tensor:

@@ -1,8 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from smdml import Poisson, Tobit, Weibull
+from smdml.design.clusters import clusters as numbered
+from smdml.design.clusters import rows_among, with_labels
+from smdml.design.lookups import fetch
 
 
 @pytest.fixture
@@ -47,3 +52,11 @@ def declared(given):
     """Key row inputs as the models that have them do."""
     known = Tobit.row_inputs() | Poisson.row_inputs() | Weibull.row_inputs()
     return {known[name]: what for name, what in given.items()}
+
+
+def clusters(design, groups):
+    """Read clusters as `fit` does, on the rows that have one."""
+    column = fetch(design, groups, "groups")
+    kept = with_labels(design, [column])
+    found = numbered([column.take(rows_among(kept, design))], None, kept)
+    return SimpleNamespace(design=kept, codes=found.codes[0], ids=found.ids)

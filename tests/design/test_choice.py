@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from smdml.design import (
-    clusters,
     counterfactual,
     from_choice_formula,
     from_packed,
@@ -16,7 +15,7 @@ from smdml.design import (
     new_w,
 )
 from smdml.exceptions import DataError, SpecificationError
-from tests.design.conftest import declared
+from tests.design.conftest import clusters, declared
 
 MODES = ["air", "bus", "car"]
 LONG = {"case": "id", "alt": "alt", "avail": "av"}

@@ -6,9 +6,9 @@ import patsy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from smdml.design import clusters, from_formula, lookup, new_design, new_w, projection
+from smdml.design import from_formula, lookup, new_design, new_w, projection
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
-from tests.design.conftest import declared
+from tests.design.conftest import clusters, declared
 
 
 def test_incomplete_rows_come_back_as_nan_under_their_index(df):

@@ -6,9 +6,10 @@ import patsy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from smdml.design import clusters, from_choice_formula, from_formula, new_design
+from smdml.design import from_choice_formula, from_formula, new_design
 from smdml.exceptions import DataError
 from smdml.storage.plain import decode, encode
+from tests.design.conftest import clusters
 
 FORMULA = (
     "y ~ center(x) + bs(z, df=4) + te(cr(x, df=3), cr(pw, df=3)) + C(g, Sum) + np.sqrt(age)"
