@@ -128,7 +128,8 @@ def _follows(x: np.ndarray, y: np.ndarray) -> bool:
 
 
 def _check_rank(design: Design, side: _Side, fixed: Collection[str]) -> None:
-    for cases in _looks(design, _GLANCE):
+    rows, size = design.raw.n_cells / len(design), len(side.regressors.names)
+    for cases in _looks(design, max(int(max(_GLANCE, 10 * size) / rows), 10)):
         names, values, _ = _columns(design, side, fixed, cases)
         centred = _centred(values)
         gram = centred @ centred.T
@@ -146,9 +147,10 @@ def _sides(design: Design) -> Iterator[_Side]:
 
 
 def _looks(design: Design, size: int) -> Iterator[slice]:
-    """Yield a sample of cases, then all. Columns independent on the sample need no second look."""
-    if len(design) > 2 * size:
+    """Yield ever larger samples of cases. Columns independent on one need no further look."""
+    while len(design) > 2 * size:
         yield slice(None, None, len(design) // size | 1)
+        size *= 8
     yield slice(None)
 
 

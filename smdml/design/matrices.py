@@ -13,6 +13,8 @@ from smdml.design.raw import RawData
 from smdml.design.terms import TermColumns, Terms, check_size, group
 from smdml.exceptions import SpecificationError
 
+_CELLS = 2**16  # Alternatives are built together until they have about so many cells.
+
 Values = Sequence[np.ndarray]  # One for each factor of a side.
 
 
@@ -60,13 +62,18 @@ def _by_alternative(terms: Terms, values: Values, layout: Layout, raw: RawData) 
     check_size(len(names), used.size * len(raw), size)
     if len(set(names)) < len(names):
         raise SpecificationError(f"Two parameters would have the same name, among {names}.")
-    table, start = np.zeros((*used.shape, len(raw))), 0
-    for j, offered in enumerate(raw.available):
-        cells = int(np.count_nonzero(offered))
-        columns = terms.build([value[..., start : start + cells] for value in values], cells)
-        start += cells
-        table[j, : int(layout.constants)] = offered
-        table[j, int(layout.constants) :][:, slice(None) if offered.all() else offered] = columns
+    table, first = np.zeros((*used.shape, len(raw))), int(layout.constants)
+    table[:, :first] = raw.available[:, None]
+    starts = np.r_[0, np.count_nonzero(raw.available, axis=1).cumsum()]
+    step = max(_CELLS * len(table) // max(starts[-1], 1), 1)
+    for j in range(0, len(table), step):
+        offered, part = raw.available[j : j + step], table[j : j + step, first:].swapaxes(0, 1)
+        start, stop = starts[j], starts[j + len(offered)]
+        columns = terms.build([value[..., start:stop] for value in values], stop - start)
+        if stop - start == offered.size:
+            part[:] = columns.reshape(part.shape)
+        else:
+            part[:, offered] = columns
     table[~used] = 0
     return Regressors(table, positions, names, by_term)
 

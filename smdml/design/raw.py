@@ -67,7 +67,7 @@ class RawData:
         """Each cell's case."""
         if self.available is None:
             return np.arange(len(self))
-        return np.concatenate([np.flatnonzero(row) for row in self.available])
+        return np.broadcast_to(np.arange(len(self)), self.available.shape)[self.available]
 
     @property
     def n_cells(self) -> int:

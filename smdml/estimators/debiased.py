@@ -105,10 +105,10 @@ class Debiased(Estimator):
         likelihood, sampling = specification.likelihood, specification.sampling
         w, constraints = torch.from_numpy(specification.design.w), specification.constraints
         coordinates = Coordinates.around(optimum, constraints, sampling.weights)
-        signals = Signals.of(likelihood, coordinates, len(w), tuning)
+        signals = Signals.of(likelihood.compact, coordinates, len(w), tuning)
         expansions = find_expansions(w, signals, sampling, tuning) if tuning.expansions else []
         scaling = Scaling.of(w, expansions, tuning)
-        units = to_device(Units(likelihood, scaling(w), sampling), self.device)
+        units = to_device(Units(likelihood.compact, scaling(w), sampling), self.device)
         shared = *to_device((coordinates, signals), self.device), self.network, tuning, tick
 
         def repeated(working: CrossFit, count: int) -> CrossFit:

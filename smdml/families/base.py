@@ -26,6 +26,9 @@ class Family(ABC):
     limit: ClassVar[str] = ""
     #: Whether the Hessian in `eta` is free of the outcome, and so is the expected one already.
     canonical: ClassVar[bool] = False
+    #: Whether the outcome is a choice among those that `log_probabilities` lists. If the family is
+    #: also canonical, it is the logit in their utilities.
+    multinomial: ClassVar[bool] = False
     #: Where a scale is no parameter, ``profile(y, eta, weights)`` gives the family at its estimate.
     profile: ClassVar[Callable[..., Family] | None] = None
 
@@ -52,6 +55,10 @@ class Family(ABC):
         This is optional. Without it the outcomes of other rows serve, reweighted by the density.
         """
         return []
+
+    def log_probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Return the log of the probability of each choice (J, n), in a multinomial family."""
+        raise NotImplementedError(f"{type(self).__name__} does not list its outcomes.")
 
     def linear(self, y: Tensor, eta: Tensor) -> Tensor:
         """The first index: xβ, with any offset."""

@@ -20,6 +20,7 @@ class LogitChoice(Family):
     """
 
     canonical = True
+    multinomial = True
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         return self.log_probabilities(y, eta).gather(0, y[:1].long()).squeeze(0)
@@ -34,7 +35,7 @@ class LogitChoice(Family):
 
     def log_probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
         """log Pⱼ, shape (J, n)."""
-        return _mask(eta, y[1:]).log_softmax(0)
+        return _offered(eta, y[1:]).log_softmax(0)
 
     def probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
         """Pⱼ, shape (J, n)."""
@@ -125,6 +126,11 @@ class NestedLevels(NestedChoice):
         conditional, _, utilities = self.levels(y, eta)
         of_nest = self._membership(eta).T @ utilities.log_softmax(0)
         return (self.lower * conditional + self.upper * of_nest).gather(0, y[:1].long()).squeeze(0)
+
+
+def _offered(values: Tensor, available: Tensor) -> Tensor:
+    """Sink the finite `values` that are not `available`: several times faster than a mask."""
+    return values.sub(available - 1, alpha=LOG_ZERO)
 
 
 def _mask(values: Tensor, available: Tensor) -> Tensor:

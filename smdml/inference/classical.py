@@ -88,7 +88,7 @@ def _bread(optimum: Optimum, likelihood: Likelihood, constraints: Constraints) -
 
 def _influence(optimum: Optimum, likelihood: Likelihood, constraints: Constraints) -> Tensor:
     bread = _bread(optimum, likelihood, constraints)
-    scores = likelihood.score_obs(torch.from_numpy(optimum.theta))
+    scores = likelihood.compact.score_obs(torch.from_numpy(optimum.theta))
     return likelihood.weights.sum() * bread @ (bread.T @ scores)
 
 

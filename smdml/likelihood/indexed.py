@@ -4,22 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from smdml.families.base import Family
+from smdml.likelihood.choices import ChoiceInformation, logit_hessian
 from smdml.likelihood.derivatives import (
     expected_information,
     index_derivatives,
     index_score,
     observed_information,
 )
-from smdml.likelihood.indices import IndexBlock, Indices
+from smdml.likelihood.indices import FEW_INDICES, IndexBlock, Indices
 from smdml.likelihood.information import Information
 from smdml.likelihood.likelihood import Edge, Likelihood
-from smdml.numerics import cached_rows, join_chunks, sum_chunks
+from smdml.numerics import cached_rows, join_chunks, row_jacobian, sum_chunks
 
 
 @dataclass(frozen=True)
@@ -50,15 +52,63 @@ class IndexLikelihood(Likelihood):
         return join_chunks(scores, len(self), self.indices.width)
 
     def totals(self, theta: Tensor) -> tuple[Tensor, ...]:
-        def totals(rows: slice) -> tuple[Tensor, ...]:
-            part = self[rows]
-            value, g, h = index_derivatives(self.family, part.y, part.indices(theta), part.weights)
-            return value, part.indices.total_pullback(g), part.indices.total_hessian(h)
+        count, totals = self.indices.count, IndexLikelihood._by_index
+        if self._many_choices and self.family.canonical:
+            totals = IndexLikelihood._of_logit
+        elif count > FEW_INDICES and len(theta) < 2 * count:
+            totals = IndexLikelihood._by_parameter
+        return sum_chunks(lambda rows: totals(self[rows], theta), len(self), 2 * self.indices.width)
 
-        return sum_chunks(totals, len(self), 2 * self.indices.width)
+    def _by_index(self, theta: Tensor) -> tuple[Tensor, ...]:
+        """Return `totals`, with a backward pass for each index."""
+        value, g, h = index_derivatives(self.family, self.y, self.indices(theta), self.weights)
+        return value, self.indices.total_pullback(g), self.indices.total_hessian(h)
+
+    def _by_parameter(self, theta: Tensor) -> tuple[Tensor, ...]:
+        """Return `totals`, with a backward pass for each parameter and no matrix for any row."""
+        with torch.enable_grad():
+            theta = theta.detach().requires_grad_()
+            value = self.family.loglike(self.y, self.indices(theta)) @ self.weights
+            (gradient,) = torch.autograd.grad(value, theta, create_graph=True)
+            hessian = row_jacobian(gradient, theta)
+        return value.detach(), gradient.detach(), (hessian + hessian.T) / 2
+
+    def _of_logit(self, theta: Tensor) -> tuple[Tensor, ...]:
+        """Return `totals` of a logit, whose information is the variance of the choice."""
+        with torch.enable_grad():
+            eta = self.indices(theta).requires_grad_()
+            value = self.family.loglike(self.y, eta) @ self.weights
+            gradient = self.indices.total_pullback(torch.autograd.grad(value, eta)[0])
+        chances = self.family.log_probabilities(self.y, eta.detach()).exp()
+        return value.detach(), gradient, logit_hessian(chances, self.indices, self.weights)
+
+    @property
+    def _many_choices(self) -> bool:
+        return self.family.multinomial and self.indices.count > FEW_INDICES
+
+    @cached_property
+    def compact(self) -> IndexLikelihood:
+        """A logit whose alternatives share all parameters needs only those that each case has."""
+        plain = type(self) is IndexLikelihood and self._many_choices and self.family.canonical
+        block, *others = self.indices.blocks
+        if not plain or others or self.indices.offset is not None or not len(self):
+            return self
+        most, shared = int(self.y[1:].sum(0).max()), block.positions[:1]
+        if most == len(block.values) or (block.positions != shared).any():
+            return self
+        cases, alternatives = self.y[1:].T.nonzero().T.contiguous()
+        places = torch.arange(len(cases), device=cases.device) - torch.searchsorted(cases, cases)
+        y = self.y.new_zeros(1 + most, len(self))
+        values = block.values.new_zeros(most, shared.numel(), len(self))
+        y[1 + places, cases], values[places, :, cases] = 1, block.values[alternatives, :, cases]
+        y[0].index_add_(0, cases, (places * (alternatives == self.y[0, cases])).to(y))
+        blocks = (IndexBlock(values, shared.repeat(most, 1)),)
+        return replace(self, y=y, indices=replace(self.indices, blocks=blocks))
 
     def expected_information(self, theta: Tensor) -> Information:
         eta = self.indices(theta)
+        if self._many_choices:
+            return Information(ChoiceInformation(self.family, self.y, eta, True), self.indices)
         inner = expected_information(self.family, self.y, eta)
         return Information(cached_rows(inner, len(self), len(eta) ** 2, dim=-1), self.indices)
 
@@ -68,16 +118,17 @@ class IndexLikelihood(Likelihood):
 
     def observed_information(self, theta: Tensor) -> Information:
         family, y, eta = self.family, self.y, self.indices(theta)
+        if self._many_choices:
+            return Information(ChoiceInformation(family, y, eta, False), self.indices)
         return Information(lambda r: observed_information(family, y[:, r], eta[:, r]), self.indices)
 
     def starting_equations(self, theta: Tensor) -> tuple[Tensor, ...]:
         """Regress the family's own starting indices on the regressors."""
         gap = self.family.start(self.y) - self.indices(theta)
-        identity = torch.eye(len(gap), dtype=gap.dtype)[:, :, None]
 
         def moments(rows: slice) -> tuple[Tensor, ...]:
             part = self[rows]
-            gram = part.indices.total_hessian(identity * part.weights)
+            gram = part.indices.total_diagonal(part.weights.expand(len(gap), -1))
             return part.indices.total_pullback(gap[:, rows] * part.weights), gram
 
         return sum_chunks(moments, len(self), self.indices.width)

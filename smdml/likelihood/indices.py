@@ -10,6 +10,9 @@ from torch import Tensor
 
 from smdml.numerics import take_rows
 
+#: With more indices than this, nothing that has an entry for each pair of them is cheap.
+FEW_INDICES = 6
+
 
 @dataclass(frozen=True)
 class IndexBlock:
@@ -81,9 +84,27 @@ class Indices:
 
     def total_pullback(self, gradient: Tensor) -> Tensor:
         """Return Σᵢ D′g, shape (p,), from g (m, n)."""
-        terms = (values for block in self.blocks for values in block.values.unbind())
-        slots = torch.cat([values @ g for values, g in zip(terms, gradient.unbind(), strict=True)])
-        return gradient.new_zeros(self.size).index_add_(0, self._slots, slots)
+        if len(gradient) > FEW_INDICES:
+            pairs = zip(self.blocks, self._split(gradient), strict=True)
+            sums = [(block.values * g[:, None]).sum(2).ravel() for block, g in pairs]
+        else:
+            terms = (values for block in self.blocks for values in block.values.unbind())
+            sums = [values @ g for values, g in zip(terms, gradient.unbind(), strict=True)]
+        return gradient.new_zeros(self.size).index_add_(0, self._slots, torch.cat(sums))
+
+    def total_diagonal(self, diagonal: Tensor) -> Tensor:
+        """Return Σᵢ D′hD, shape (p, p), where h has only a `diagonal` (m, n)."""
+        total = diagonal.new_zeros(self.size, self.size)
+        for block, part in zip(self.blocks, self._split(diagonal), strict=True):
+            grams, at = block.values @ (block.values * part[:, None]).mT, block.positions
+            total.index_put_((at[:, :, None], at[:, None]), grams, True)
+        return total
+
+    def tangents(self, axes: Tensor) -> Tensor:
+        """Return how each row's indices move along each of the `axes` (p, r), shape (r, m, n)."""
+        with torch.enable_grad():
+            seeds = axes.new_zeros(axes.shape[1], self.count, len(self), requires_grad=True)
+            return torch.autograd.grad((self.pullback(seeds).sum(2) * axes.T).sum(), seeds)[0]
 
     def total_hessian(self, hessian: Tensor) -> Tensor:
         """Return Σᵢ D′hD, shape (p, p), from a symmetric h (m, m, n)."""

@@ -139,6 +139,11 @@ class Likelihood(ABC):
         """Return the likelihood with its family at another scale."""
         return replace(self, family=family)  # type: ignore[type-var]
 
+    @property
+    def compact(self) -> Likelihood:
+        """The same function of θ, in the form that costs least. It predicts no outcomes."""
+        return self
+
     def profiled(self: Self, theta: Tensor) -> Self:
         """Return the likelihood with any scale that is no parameter estimated at `theta`."""
         return self

@@ -52,7 +52,7 @@ def maximize(
     maxiter: int = MAXITER,
 ) -> Optimum:
     """Maximise the likelihood within the constraints, from `start` or from the family's own."""
-    unit = float(likelihood.weights.mean())
+    likelihood, unit = likelihood.compact, float(likelihood.weights.mean())
     if start is None and len(likelihood) >= _MANY_ROWS and likelihood.groups is None:
         start = _warm_start(likelihood, constraints, maxiter)
     if start is None:

@@ -75,7 +75,7 @@ def fit_of(model: Model, document: Document) -> Fit:
     working = None
     if splits := document["working"]:
         x = saved["predictor"].scaling(torch.from_numpy(model.design.w))
-        working = CrossFit(Units(likelihood, x, saved["sampling"]), splits)
+        working = CrossFit(Units(likelihood.compact, x, saved["sampling"]), splits)
     return DebiasedFit(likelihood, **saved, working=working, anchored=True)
 
 
