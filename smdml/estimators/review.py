@@ -15,7 +15,7 @@ from smdml.exceptions import IdentificationError, SeparationError
 from smdml.findings import Finding
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.likelihood import Edge, Likelihood
-from smdml.likelihood.newton import Array, Mask, Optimum, covariance_root, ill_conditioned
+from smdml.likelihood.newton import Array, Mask, Optimum, covariance_root
 
 #: Information below this, in observations, has died away.
 _DEAD = 1e-6
@@ -32,7 +32,7 @@ def review(
         if held.any():
             constraints = constraints.holding(held, optimum.theta)
             others = ~np.isin(np.arange(len(held)), edge.positions)
-            concave = _curvatures(optimum, _free(optimum, constraints))[0].min(initial=1) > 0
+            concave = optimum.curvatures(_free(optimum, constraints))[0].min(initial=1) > 0
             stationary = optimum.converged or (concave and _settled(optimum, likelihood, held))
             optimum = replace(optimum, diverging=optimum.diverging & others, converged=stationary)
             findings.append(_at_edge(edge, specification.parameters.listed(held)))
@@ -98,15 +98,6 @@ def _free(optimum: Optimum, constraints: Constraints) -> Mask:
     return ~constraints.fixed & ~optimum.at_bound
 
 
-def _curvatures(optimum: Optimum, free: Mask) -> tuple[Array, Array, Array]:
-    """Return the eigenvalues of the information scaled to a unit diagonal, it, and the scale."""
-    information = -optimum.hessian[free][:, free]
-    size = np.abs(information.diagonal())
-    scale = np.where(size > 0, size, 1.0) ** -0.5
-    scaled = information * scale * scale[:, None]
-    return np.linalg.eigvalsh(scaled).astype(float), scaled, scale
-
-
 def _without_information(optimum: Optimum, free: Mask, edge: Edge) -> Mask:
     """Mark one parameter of the `edge` for each of its directions that no longer matters."""
     held = np.zeros(len(free), bool)
@@ -144,7 +135,7 @@ def _at_edge(edge: Edge, held: str) -> Finding:
 
 def _is_resolved(optimum: Optimum, likelihood: Likelihood, free: Mask) -> bool:
     """Whether an ill-conditioned optimum is a proper maximum in better coordinates."""
-    if not ill_conditioned(optimum.hessian, free):
+    if not optimum.ill_conditioned(free):
         return False
     axes = covariance_root(likelihood, optimum, free)
     scores = (axes.T @ likelihood.score_obs(torch.from_numpy(optimum.theta))).numpy()
@@ -158,13 +149,13 @@ def _refuse_ridge(
     optimum: Optimum, likelihood: Likelihood, free: Mask, parameters: Parameters
 ) -> None:
     """Raise if some direction moves no row's log-likelihood."""
-    values, information, scale = _curvatures(optimum, free)
+    values, information, scale = optimum.curvatures(free)
     if np.abs(values).min(initial=1) > 1e-5:
         return
     # On a curved ridge the Hessian is singular only at the exact top; the scores are everywhere.
     scores = likelihood.score_obs(torch.from_numpy(optimum.theta)).numpy()[free] * scale[:, None]
     spreads, directions = np.linalg.eigh(scores * likelihood.weights.numpy() @ scores.T)
-    flat = spreads <= (1e-11 if ill_conditioned(optimum.hessian, free) else 1e-14) * spreads[-1]
+    flat = spreads <= (1e-11 if optimum.ill_conditioned(free) else 1e-14) * spreads[-1]
     flat &= np.abs((directions * (information @ directions)).sum(0)) <= 1e-5
     if flat.any():
         involved = np.zeros(len(free), bool)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -43,6 +44,25 @@ class Optimum:
     at_bound: Mask
     diverging: Mask
 
+    def curvatures(self, free: Mask) -> tuple[Array, Array, Array]:
+        """Return the eigenvalues of the information with a unit diagonal, it, and the scale."""
+        if (key := free.tobytes()) not in self._known:
+            information = -self.hessian[free][:, free]
+            size = np.abs(information.diagonal())
+            scale = np.where(size > 0, size, 1.0) ** -0.5
+            scaled = information * scale * scale[:, None]
+            self._known[key] = np.linalg.eigvalsh(scaled).astype(float), scaled, scale
+        return self._known[key]
+
+    def ill_conditioned(self, free: Mask) -> bool:
+        """Return whether rounding blurs the weakest direction, as with a cubic in the year."""
+        values = self.curvatures(free & (self.hessian.diagonal() != 0))[0]
+        return bool(np.abs(values).min(initial=1) < 1e-12)
+
+    @cached_property
+    def _known(self) -> dict[bytes, tuple[Array, Array, Array]]:
+        return {}
+
 
 @own_threads()
 def maximize(
@@ -59,7 +79,7 @@ def maximize(
         start = first_guess(likelihood, constraints)
     found = newton(likelihood.totals, constraints, start, maxiter, unit, len(likelihood))
     free = ~constraints.fixed & ~found.at_bound
-    if found.diverging.any() or not ill_conditioned(found.hessian, free):
+    if found.diverging.any() or not found.ill_conditioned(free):
         return found
     # Go on in coordinates u, with θ = origin + axes · u, in which the Hessian keeps its digits.
     origin, axes = torch.from_numpy(found.theta), covariance_root(likelihood, found, free)
@@ -81,18 +101,11 @@ def maximize(
     return replace(found, theta=theta, llf=more.llf, hessian=hessian, converged=True)
 
 
-def ill_conditioned(hessian: Array, free: Mask) -> bool:
-    """Return whether rounding blurs the weakest direction, as with a cubic in the year."""
-    free = free & (hessian.diagonal() != 0)
-    hessian, scale = hessian[free][:, free], np.abs(hessian.diagonal()[free]) ** -0.5
-    return bool(np.abs(np.linalg.eigvalsh(hessian * scale * scale[:, None])).min(initial=1) < 1e-12)
-
-
 def covariance_root(likelihood: Likelihood, optimum: Optimum, free: Mask) -> Tensor:
     """Return A (p, r), with AA′ the inverse information of the `free` parameters."""
     root = torch.zeros(len(free), int(free.sum()), dtype=torch.float64)
     root[torch.from_numpy(free)] = inverse_root(torch.from_numpy(-optimum.hessian[free][:, free]))
-    if not (len(likelihood) and ill_conditioned(optimum.hessian, free)):
+    if not (len(likelihood) and optimum.ill_conditioned(free)):
         return root
     return root @ inverse_root(_information(likelihood, torch.from_numpy(optimum.theta), root))
 

@@ -24,7 +24,7 @@ def races(cases, runners, field, seed=0):
         "lane": np.arange(field),
         "y": utility == utility.max(1, keepdims=True),
         "weight": rng.uniform(0.5, 2, (cases, 1)),
-        **{"x": x, "z": z, "w": w},
+        "x": x, "z": z, "w": w,
     }
     return pd.DataFrame({k: np.broadcast_to(v, shape)[offered] for k, v in columns.items()})
 
@@ -100,7 +100,11 @@ def test_runners_cost_and_give_what_lanes_do(formula):
     assert_allclose(by_runner.bse, by_lane.bse, rtol=1e-6)
     chances = by_runner.predict().to_numpy()
     assert chances.shape == (600, 150)
-    assert_allclose(chances[data.case, data.runner], by_lane.predict().to_numpy()[data.case, data.lane], rtol=1e-5)
+    assert_allclose(
+        chances[data.case, data.runner],
+        by_lane.predict().to_numpy()[data.case, data.lane],
+        rtol=1e-5,
+    )
 
 
 def test_runners_with_their_own_parameters_keep_their_places():
