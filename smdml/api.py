@@ -12,12 +12,14 @@ from smdml.exceptions import (
 )
 from smdml.models.binary import Logit, Probit
 from smdml.models.choice import ConditionalLogit
+from smdml.models.corners import FractionalLogit, TwoPart
 from smdml.models.count import NegativeBinomial, Poisson, ZeroInflatedPoisson
 from smdml.models.custom import CustomModel
 from smdml.models.linear import OLS, IntervalRegression, Tobit
 from smdml.models.multinomial import MNLogit
 from smdml.models.nested import NestedLogit
 from smdml.models.ordered import OrderedLogit, OrderedProbit
+from smdml.models.selection import Heckman
 from smdml.models.skewed import Beta, Gamma, Gumbel, Weibull
 from smdml.network.settings import Network
 from smdml.results.export import escape
@@ -32,8 +34,10 @@ __all__ = [
     "ConvergenceWarning",
     "CustomModel",
     "DataError",
+    "FractionalLogit",
     "Gamma",
     "Gumbel",
+    "Heckman",
     "IdentificationError",
     "IntervalRegression",
     "Logit",
@@ -54,6 +58,7 @@ __all__ = [
     "StorageError",
     "TargetResults",
     "Tobit",
+    "TwoPart",
     "Weibull",
     "ZeroInflatedPoisson",
     "escape",

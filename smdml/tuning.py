@@ -141,6 +141,17 @@ class Tuning:
     #: A cluster's leverage counts as at most this, since one that holds all has no jackknife.
     most_leverage: float = 0.9
 
+    # The classical search in a selection model
+
+    #: The values of atanh ρ that it starts from. Strong selection often has a second, lower peak
+    #: near zero, which is where a search from zero alone would stop.
+    correlation_starts: tuple[float, ...] = (0.0, -1.2, 1.2)
+    #: Beyond this, ρ is within 1e-4 of ±1, and the search has run to the edge.
+    most_atanh_rho: float = 5.0
+    #: Small samples often rise a little at that edge. An inner peak stands unless the edge beats it
+    #: by this log-likelihood, at which a 95% likelihood-ratio test would reject it.
+    edge_gain: float = 1.92
+
     # Soundness
 
     #: A correction of so many standard errors is checked, as is one that a single unit dominates.

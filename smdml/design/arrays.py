@@ -54,3 +54,21 @@ def as_numbers(columns: Mapping[str, Column]) -> dict[str, Column]:
         name: Column(name, column.numbers(), missing=column.missing)
         for name, column in columns.items()
     }
+
+
+def further(
+    source: Source, array: ArrayLike, known: Mapping[str, Column], role: str
+) -> dict[str, Column]:
+    """Return the regressors of a second equation. One that is `known` already keeps its name."""
+    if np.ndim(array) not in (1, 2):
+        raise DataError(f"{role} must be an array or a frame of regressors.")
+    names = [name.replace("x", "z") for name in regressor_names(array)]
+    found = {}
+    for name, column in as_numbers(read(source, array, names, role)).items():
+        twins = (k for k, x in known.items() if np.array_equal(x.values, column.values, True))
+        if (twin := next(twins, None)) is None and name in known:
+            raise DataError(f"exog and {role} have different columns named {name!r}. Rename one.")
+        if twin in found:
+            raise DataError(f"{role} holds {twin!r} twice. Drop one.")
+        found[twin or name] = column if twin is None else known[twin]
+    return found

@@ -13,6 +13,7 @@ from smdml.design.inputs import FREQ_WEIGHTS, WEIGHTS, check_finite
 from smdml.design.matrices import Values, is_by_alt, right_sides, undefined
 from smdml.design.means import with_means
 from smdml.design.raw import Dropped, RawData
+from smdml.design.selection import with_unselected_rows
 from smdml.design.terms import Terms
 from smdml.design.wording import count, listing
 from smdml.exceptions import DataError, SpecificationError
@@ -33,6 +34,7 @@ def assemble(recipe: Recipe, raw: RawData, dropped: Dropped | None = None) -> De
             else replace(t, products=((), *t.products), implied_intercept=False)
         )
         recipe = replace(recipe, t=t)
+    recipe, raw = with_unselected_rows(recipe, raw)
     # Rows go before any term sees them: center() spreads a NaN, and a comparison hides it.
     gaps = raw.missing(y=not recipe.interval)
     raw, dropped = _drop(recipe, raw, dropped or Dropped(), gaps)

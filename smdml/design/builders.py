@@ -45,7 +45,7 @@ def from_formula(
     intercept: bool = True,
     interval: bool = False,
     several: bool = False,
-    extra: Mapping[str, str] | None = None,
+    extra: Mapping[str, str | None] | None = None,
 ) -> Design:
     """Build the design of ``Y ~ T | W``.
 
@@ -60,7 +60,7 @@ def from_formula(
     several : bool
         The left side may be ``a + b + ...``, each of them an ordinary outcome.
     extra : mapping
-        Further right-hand sides, such as ``{"inflate": "kids + age"}``.
+        Further right-hand sides, such as ``{"inflate": "kids + age"}``. None repeats T.
     """
     left, right, after = split(formula)
     source = Source.of_frame(data, subset)
@@ -68,7 +68,7 @@ def from_formula(
     outcomes = scope.response(left, None if several else 1 + interval)
     t = scope.terms(right, intercept)
     w = scope.characteristics(after)
-    sides = {key: scope.terms(side) for key, side in (extra or {}).items()}
+    sides = {key: t if side is None else scope.terms(side) for key, side in (extra or {}).items()}
     source = source.with_columns(scope.borrowed)
     recipe = Recipe(formula, outcomes, t, w, sides, *_origins(inputs), missing, interval=interval)
     names = [recipe.variables, w.variables if w else (), [v for f in outcomes for v in f.variables]]
@@ -87,14 +87,14 @@ def from_arrays(
     intercept: bool = True,
     interval: bool = False,
     several: bool = False,
-    extra: Mapping[str, str] | None = None,
+    extra: Mapping[str, str | ArrayLike | None] | None = None,
 ) -> Design:
     """Build the design of ``Model(endog, exog, w)``. No intercept is added.
 
     Frames keep their column names, and ``w`` may hold categories. Arrays' columns are named
     ``y``; ``const``, ``x1``, ...; ``w1``, .... With ``interval``, ``endog`` has two columns.
     ``intercept=False`` says that the model has its own, so that a constant column is collinear.
-    ``extra`` holds right-hand sides in the names of ``exog``. See `from_formula`.
+    ``extra`` holds right-hand sides in the names of ``exog``, or their columns. See `from_formula`.
     """
     source = Source.of_arrays({"endog": endog, "exog": exog, "w": w}, subset)
     width = arrays.width(endog)
@@ -104,12 +104,19 @@ def from_arrays(
     y = arrays.read(source, endog, ["lower", "upper"] if interval else names, "endog")
     t = arrays.as_numbers(arrays.read(source, exog, arrays.regressor_names(exog), "exog"))
     characteristics, w_terms = _characteristics(source, w)
+    main, sides = Terms.of_columns(t, implied_intercept=not intercept), {}
+    for key, side in (extra or {}).items():
+        if isinstance(side, str | None):
+            sides[key] = main if side is None else Scope(list(t)).terms(side)
+        else:
+            own = arrays.further(source, side, t, key)
+            sides[key], t = Terms.of_columns(own), t | own
     recipe = Recipe(
         None,
         tuple(map(Factor.of_column, y)),
-        Terms.of_columns(t, implied_intercept=not intercept),
+        main,
         w_terms,
-        {key: Scope(list(t)).terms(side) for key, side in (extra or {}).items()},
+        sides,
         *_origins(inputs),
         missing,
         named=_frames(exog=exog, w=w),

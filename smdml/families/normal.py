@@ -77,7 +77,7 @@ class CensoredNormal(Family):
         below, upto = ndtr(_standard_limits(y[1:], eta))
         # Each limit is an atom; between them, Gauss–Hermite nodes on the scale of quantiles.
         nodes = [(below / 2, below), ((1 + upto) / 2, 1 - upto)]
-        nodes += [(torch.lerp(below, upto, u), (upto - below) * p) for u, p in _QUANTILE_NODES]
+        nodes += [(torch.lerp(below, upto, u), (upto - below) * p) for u, p in QUANTILE_NODES]
         return [(self.quantile(y, eta, u.clamp(1e-15, 1 - 1e-15)), p) for u, p in nodes]
 
     def latent(self, y: Tensor, eta: Tensor) -> Tensor:
@@ -157,7 +157,8 @@ def _standard_limits(limits: Tensor, eta: Tensor) -> Tensor:
     return torch.where(limits.isfinite(), z, FAR * limits.sign())
 
 
-_QUANTILE_NODES = [
+#: Gauss–Hermite nodes as levels of quantiles, each with its weight.
+QUANTILE_NODES = [
     (0.5 * math.erfc(-z / math.sqrt(2)), float(weight) / math.sqrt(2 * math.pi))
     for z, weight in zip(*hermegauss(5), strict=True)
 ]

@@ -5,8 +5,10 @@ from smdml import api as _api
 betareg = _api.Beta.from_formula
 clogit = _api.ConditionalLogit.from_formula
 custom = _api.CustomModel.from_formula
+fracreg = _api.FractionalLogit.from_formula
 gamma = _api.Gamma.from_formula
 gumbel = _api.Gumbel.from_formula
+heckman = _api.Heckman.from_formula
 intreg = _api.IntervalRegression.from_formula
 logit = _api.Logit.from_formula
 mnlogit = _api.MNLogit.from_formula
@@ -18,5 +20,6 @@ oprobit = _api.OrderedProbit.from_formula
 poisson = _api.Poisson.from_formula
 probit = _api.Probit.from_formula
 tobit = _api.Tobit.from_formula
+twopart = _api.TwoPart.from_formula
 weibull = _api.Weibull.from_formula
 zipoisson = _api.ZeroInflatedPoisson.from_formula

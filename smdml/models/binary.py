@@ -36,7 +36,11 @@ class BinaryModel(Model):
         return {"mean": probability, "prob": probability, "linear": LINEAR}
 
     def _read_response(self) -> Response:
-        return Response(self._varied(self.design.response.binary()))
+        column = self.design.response
+        if column.kind == "number" and 0 <= column.values.min() <= column.values.max() <= 1:
+            remedy = "This model is for 1/0; for a share, use fracreg."
+            self._refuse(column.values % 1 != 0, "is a fraction", remedy)
+        return Response(self._varied(column.binary()))
 
 
 class Logit(BinaryModel, Absorbing):

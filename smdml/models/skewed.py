@@ -33,7 +33,9 @@ class Gamma(Model):
     results_class = MeanResults
 
     def _read_response(self) -> Response:
-        remedy = "A gamma outcome is positive: drop those rows, or use poisson, which allows zeros."
+        remedy = (
+            "A gamma outcome is positive: drop those rows, or for zeros use twopart or poisson."
+        )
         self._refuse(self.design.response.numbers() <= 0, "is zero or negative", remedy)
         return super()._read_response()
 
@@ -52,7 +54,7 @@ class Beta(Model):
 
     def _read_response(self) -> Response:
         values = self.design.response.numbers()
-        remedy = "Divide percentages by 100; for shares of 0 or 1, use tobit with left=0, right=1."
+        remedy = "Divide percentages by 100; for shares of 0 or 1, use fracreg."
         self._refuse((values <= 0) | (values >= 1), "is not strictly between 0 and 1", remedy)
         return super()._read_response()
 

@@ -135,3 +135,20 @@ class IntervalResults(Results):
 
 class TobitResults(IntervalResults, MeanResults):
     """Results of a Tobit."""
+
+
+class HeckmanResults(IntervalResults, MeanResults):
+    """Results of a selection model. `resid` is NaN where the outcome is not seen."""
+
+    @property
+    def rho(self) -> float:
+        """tanh(``atanh_rho``): the correlation between the errors of the two equations."""
+        return math.tanh(self.params["atanh_rho"])
+
+    def _summary_rows(self) -> list[tuple[str, str]]:
+        return [*super()._summary_rows(), ("Rho", f"{self.rho:.4f}")]
+
+    def _summary_notes(self) -> list[str]:
+        if not self.bse["atanh_rho"]:
+            return []
+        return ["The test of atanh_rho is the test that selection can be ignored."]

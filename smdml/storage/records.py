@@ -20,12 +20,14 @@ from smdml.estimators.debiased import Debiased
 from smdml.estimators.nested import TwoStep
 from smdml.families.binary import BinaryLogit, BinaryProbit
 from smdml.families.choice import LogitChoice, NestedChoice, NestedLevels
+from smdml.families.corners import HurdleGamma, LogitShare
 from smdml.families.count import InflatedPoissonCount, NegativeBinomialCount, PoissonCount
 from smdml.families.custom import UserLikelihood
 from smdml.families.extreme import GumbelMaximum, WeibullTime
 from smdml.families.normal import CensoredNormal, IntervalNormal, Normal
 from smdml.families.ordered import OrderedLogistic, OrderedNormal
 from smdml.families.positive import BetaShare, GammaAmount
+from smdml.families.selection import SelectedNormal
 from smdml.findings import Finding
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.debiased import Predictor, UnitValues
@@ -39,12 +41,14 @@ from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.newton import Optimum
 from smdml.models.binary import Logit, Probit
 from smdml.models.choice import ConditionalLogit
+from smdml.models.corners import FractionalLogit, TwoPart
 from smdml.models.count import NegativeBinomial, Poisson, ZeroInflatedPoisson
 from smdml.models.custom import CustomModel
 from smdml.models.linear import OLS, IntervalRegression, Tobit
 from smdml.models.multinomial import MNLogit
 from smdml.models.nested import NestedLogit
 from smdml.models.ordered import OrderedLogit, OrderedProbit
+from smdml.models.selection import Heckman
 from smdml.models.skewed import Beta, Gamma, Gumbel, Weibull
 from smdml.network.folds import Folds
 from smdml.network.scaling import Curve, Levels, Scaling, Step, Wave
@@ -57,8 +61,10 @@ KINDS: dict[str, type] = {
     "betareg": Beta,
     "clogit": ConditionalLogit,
     "custom": CustomModel,
+    "fracreg": FractionalLogit,
     "gamma": Gamma,
     "gumbel": Gumbel,
+    "heckman": Heckman,
     "intreg": IntervalRegression,
     "logit": Logit,
     "mnlogit": MNLogit,
@@ -70,6 +76,7 @@ KINDS: dict[str, type] = {
     "poisson": Poisson,
     "probit": Probit,
     "tobit": Tobit,
+    "twopart": TwoPart,
     "weibull": Weibull,
     "zipoisson": ZeroInflatedPoisson,
 }
@@ -107,9 +114,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "custom": (UserLikelihood, "function outcome_names regressor_names param_names"),
     "gamma": (GammaAmount, ""),
     "gumbel": (GumbelMaximum, ""),
+    "hurdle gamma": (HurdleGamma, ""),
     "inflated poisson": (InflatedPoissonCount, "largest"),
     "interval normal": (IntervalNormal, ""),
     "logit choice": (LogitChoice, ""),
+    "logit share": (LogitShare, ""),
     "negative binomial": (NegativeBinomialCount, "largest"),
     "nested choice": (NestedChoice, "nests"),
     "nested levels": (NestedLevels, "nests lower upper"),
@@ -117,6 +126,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "ordered logistic": (OrderedLogistic, "levels"),
     "ordered normal": (OrderedNormal, "levels"),
     "poisson": (PoissonCount, "largest"),
+    "selected normal": (SelectedNormal, ""),
     "weibull": (WeibullTime, ""),
     # Every fit
     "constraints": (Constraints, "low high constant ordered"),

@@ -1,0 +1,152 @@
+"""Heckman's model of an outcome that is seen only in a selected sample."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from smdml.design import Design, Response
+from smdml.design.equations import check_equations, from_selection_formula, has_exclusion
+from smdml.design.selection import SELECT, SELECTED, UNKNOWN
+from smdml.design.wording import count
+from smdml.estimators.selection import from_several_correlations
+from smdml.exceptions import DataError, IdentificationError, SpecificationError
+from smdml.families.selection import SelectedNormal
+from smdml.findings import Finding
+from smdml.inference.fit import Fit
+from smdml.likelihood.constraints import Constraints
+from smdml.likelihood.indexed import IndexLikelihood
+from smdml.likelihood.newton import Array
+from smdml.models.base import Model
+from smdml.models.definition import Keywords
+from smdml.results.continuous import HeckmanResults
+from smdml.targets.context import Outcome
+
+_EXCLUSION = "Add to select= a regressor that moves selection but not the outcome"
+
+
+class Heckman(Model):
+    """y = t′β + σe is seen only where z′γ + u > 0. e and u are normal, with correlation ρ.
+
+    Both equations are fitted at once, by maximum likelihood. ``atanh_rho`` is constant in W,
+    unless ``constant=`` is given and leaves it out.
+
+    Parameters
+    ----------
+    select : str or array
+        The selection equation, as ``"inlf ~ educ + kids"``. With arrays it is the columns z, and
+        new rows hold the columns of exog followed by those of z that exog lacks.
+    selected : column name or array
+        1 where the outcome is seen, if `select` has no left side. By default a row is selected
+        where its outcome is not missing.
+    """
+
+    title = "Heckman Selection"
+    family = SelectedNormal()
+    inputs = (SELECTED,)
+    defaults = {SELECT: None}
+    ancillary = ("log_sigma", "atanh_rho")
+    results_class = HeckmanResults
+    _from_formula = staticmethod(from_selection_formula)
+    _search = staticmethod(from_several_correlations)
+
+    @property
+    def outcomes(self) -> Mapping[str, Outcome]:
+        return {
+            "observed": Outcome("observed", "the observed outcome, E[y | selected]"),
+            "latent": Outcome("latent", "the latent outcome, E[y*]"),
+            "prob": Outcome("prob", "the probability of being selected"),
+            "expected": Outcome("expected", "the outcome with zero where not selected"),
+            "mills": Outcome("mills", "the inverse Mills ratio"),
+        }
+
+    def null_llf(self) -> float:
+        """Return NaN: without regressors, nothing but the outcome's skew would identify ρ."""
+        return math.nan
+
+    def likelihood_of(self, design: Design) -> IndexLikelihood:
+        if design is not self.design and UNKNOWN.name in design.columns:
+            raise DataError(
+                f"{self._unknown_regressors()}, so no average over all rows is known. The "
+                "coefficients are the effects on the latent outcome. For others, fill in the "
+                "values that those rows would have."
+            )
+        return super().likelihood_of(design)
+
+    @classmethod
+    def _reading(cls, keywords: Keywords, formula: bool) -> Keywords:
+        select = keywords.pop(SELECT)
+        if select is None or isinstance(select, str) != formula:
+            example = '"inlf ~ educ + kids"' if formula else "its regressors, with their constant"
+            raise SpecificationError(f"heckman needs the selection equation in select=: {example}.")
+        return super()._reading(keywords, formula) | {"extra": {SELECT: select}}
+
+    def _read_response(self) -> Response:
+        design, name = self.design, self.design.response_name
+        selected, values = design.columns[SELECTED.name] == 1, design.response.numbers()
+        if not design.extra[SELECT].names:
+            raise SpecificationError("select= has no terms. Name what selection depends on.")
+        if selected.all():
+            lost = f" Rows were dropped for missing values: {design.dropped.by_variable}."
+            raise DataError(
+                f"All {count(len(values))} are selected, so selection cannot be modelled. Keep the "
+                f"rows in which {name!r} is not seen, or use ols.{lost * bool(design.dropped.total)}"
+            )
+        if not selected.any():
+            raise DataError(f"No complete row is selected, so {name!r} is never seen.")
+        self._varied(values[selected])
+        counts = self._tally({"Selected": selected, "Not selected": ~selected})
+        return Response(np.where(selected, values, np.nan), counts=counts)
+
+    def _rows(self, design: Design, response: Array) -> list[Array]:
+        unknown = design.columns.get(UNKNOWN.name, np.zeros(len(design)))
+        return [~np.isnan(response), np.nan_to_num(response), unknown]
+
+    def _own_constraints(self) -> Constraints:
+        is_rho = np.array(self.parameters.names) == "atanh_rho"
+        return replace(super()._own_constraints(), constant=is_rho)
+
+    def _check_identification(self) -> None:
+        design = self.design
+        if UNKNOWN.name in design.columns and (design.w_names or "mundlak" in design.columns):
+            raise DataError(
+                f"{self._unknown_regressors()}. With W or mundlak=, every row needs every "
+                "regressor, and dropping those rows would itself select the sample. Leave the "
+                "variable out, or fill in the values that they would have."
+            )
+        selected = design.columns[SELECTED.name] == 1
+        check_equations(design, selected, "that are selected", *self._roles())
+        if design.w_names and self._rests_on_normality():
+            raise IdentificationError(
+                "Every variable in select= is also a regressor of the outcome or in W, so a "
+                f"flexible θ(W) cannot be told from selection. {_EXCLUSION}, and keep it out of W."
+            )
+
+    def _cautions(self, fit: Fit, cov_type: str) -> list[Finding]:
+        texts, dropped = [], self.design.dropped.by_variable
+        if self._rests_on_normality():
+            texts.append(
+                "Every variable in select= is also a regressor of the outcome, so only the normal "
+                f"distribution's shape identifies the model. {_EXCLUSION}."
+            )
+        own = set(self.design.recipe.t.variables) - {*self.design.recipe.extra[SELECT].variables}
+        if UNKNOWN.name in self.design.columns and own & dropped.keys():
+            texts.append(
+                f"{self._unknown_regressors()}. They are kept, as in Stata, but selected rows with "
+                "such a gap are dropped, which lowers the share selected. If the gaps are by "
+                "chance, leave out both kinds with subset=."
+            )
+        return [Finding("selection", text) for text in texts]
+
+    def _rests_on_normality(self) -> bool:
+        limits = self.constraints
+        every = zip(self.parameters.names, limits.low, limits.fixed, strict=True)
+        fixed = {name: value for name, value, held in every if held}
+        return "atanh_rho" not in fixed and not has_exclusion(self.design, fixed)
+
+    def _unknown_regressors(self) -> str:
+        column = self.design.raw.keywords[UNKNOWN.name]
+        return f"{column.name} is missing in {count(column.values.sum(), 'unselected row')}"
