@@ -70,12 +70,14 @@ class LogitShare(Family):
     """A share with mean 1 / (1 + exp(−η)), by the Bernoulli quasi-likelihood.
 
     ``y`` and ``eta`` are (1, n). Only the mean is modelled, so no outcome can be drawn.
+    Its variance is about `dispersion` times the Bernoulli's.
     """
 
+    dispersion: float = 1.0
     canonical = True
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
-        return (y * logsigmoid(eta) + (1 - y) * logsigmoid(-eta)).squeeze(0)
+        return (y * logsigmoid(eta) + (1 - y) * logsigmoid(-eta)).squeeze(0) / self.dispersion
 
     def start(self, y: Tensor) -> Tensor:
         return ((y + y.mean()) / 2).logit()

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from smdml.design import Design, Response
 from smdml.design.equations import check_equations
 from smdml.design.inputs import OFFSET
 from smdml.design.wording import count
+from smdml.estimators.base import Specification
 from smdml.exceptions import DataError, SpecificationError
 from smdml.families.corners import HurdleGamma, LogitShare
-from smdml.likelihood.newton import Array
+from smdml.inference.sampling import Sampling
+from smdml.likelihood.newton import Array, maximize
 from smdml.models.base import Model
 from smdml.models.definition import Keywords
-from smdml.results.continuous import MeanResults
+from smdml.results.continuous import FractionalResults, MeanResults
 from smdml.targets.context import Outcome
 
 
@@ -86,7 +90,18 @@ class FractionalLogit(Model):
     inputs = (OFFSET,)
     exponentiated = "Odds ratios"
     default_cov_type = "HC0"
-    results_class = MeanResults
+    results_class = FractionalResults
+
+    def specification(self, sampling: Sampling, cov_type: str) -> Specification:
+        """With W, divide by the dispersion: the penalties expect scores of a likelihood's size."""
+        found = super().specification(sampling, cov_type)
+        if not self.design.w_names:
+            return found
+        theta = torch.from_numpy(maximize(self.likelihood, self.constraints).theta)
+        mean = self.likelihood.outcome("mean", theta)[0]
+        squares = torch.stack([(self.likelihood.y[0] - mean) ** 2, mean * (1 - mean)])
+        seen, bernoulli = sampling.mean(squares).clamp_min(1e-12).tolist()
+        return replace(found, likelihood=found.likelihood.with_family(LogitShare(seen / bernoulli)))
 
     def _read_response(self) -> Response:
         values = self.design.response.numbers()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from statsmodels.stats.contrast import ContrastResults
 
+from smdml.families.corners import LogitShare
 from smdml.results.fitted import Results
 
 
@@ -19,6 +21,31 @@ class MeanResults(Results):
     def resid(self) -> pd.Series:
         """The outcome less its fitted mean."""
         return self.model.response.values - self.predict()
+
+
+class FractionalResults(MeanResults):
+    """Results of a fractional logit, whose `llf` is the Bernoulli quasi-log-likelihood."""
+
+    @property
+    def llf(self) -> float:
+        """The weighted quasi-log-likelihood; with W, out of fold."""
+        return self.fit.llf * self._dispersion
+
+    @property
+    def llr_pvalue(self) -> float:
+        """NaN, since a ratio of quasi-likelihoods is not χ². Use `wald_test`."""
+        return math.nan
+
+    @property
+    def _dispersion(self) -> float:
+        return cast(LogitShare, self.fit.likelihood.family).dispersion
+
+    def _fit_facts(self) -> list[tuple[str, str]]:
+        if not self.has_w:
+            return super()._fit_facts()
+        llfs = {"out of fold": self.llf, "classical": self.fit.optimum.llf * self._dispersion}
+        facts = [(f"Log-Lik. {kind}", f"{llf:.3f}") for kind, llf in llfs.items()]
+        return facts + self.record.estimator.facts
 
 
 class OLSResults(MeanResults):

@@ -118,7 +118,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "inflated poisson": (InflatedPoissonCount, "largest"),
     "interval normal": (IntervalNormal, ""),
     "logit choice": (LogitChoice, ""),
-    "logit share": (LogitShare, ""),
+    "logit share": (LogitShare, "dispersion"),
     "negative binomial": (NegativeBinomialCount, "largest"),
     "nested choice": (NestedChoice, "nests"),
     "nested levels": (NestedLevels, "nests lower upper"),
