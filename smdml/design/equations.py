@@ -46,7 +46,10 @@ def from_selection_formula(
         (factor,) = scope.response(left, 1)
         source = source.with_columns(scope.borrowed)
         found = factor.observe({name: source.read(name, name) for name in factor.variables})
-        inputs = {**inputs, SELECTED: left if left in data else found.binary()}
+        marks = found.binary()
+        if factor.variables == scope.response(split(formula)[0], 1)[0].variables:
+            marks = np.nan_to_num(marks)  # In I(wage > 0), a missing wage is not selected.
+        inputs = {**inputs, SELECTED: left if left in data else marks}
     sides = {**extra, SELECT: right}
     return from_formula(formula, data, env, extra=sides, inputs=inputs, subset=subset, **keywords)
 

@@ -78,7 +78,7 @@ class TwoPart(Model):
 class FractionalLogit(Model):
     """A share from 0 to 1, both included, with mean 1 / (1 + exp(−t′β − offset)).
 
-    It maximises the Bernoulli quasi-likelihood. Errors are the sandwich, so only the mean must hold.
+    It maximises the Bernoulli quasi-likelihood. Errors are the sandwich: only the mean must hold.
 
     Parameters
     ----------
@@ -99,7 +99,7 @@ class FractionalLogit(Model):
             return found
         theta = torch.from_numpy(maximize(self.likelihood, self.constraints).theta)
         mean = self.likelihood.outcome("mean", theta)[0]
-        squares = torch.stack([(self.likelihood.y[0] - mean) ** 2, mean * (1 - mean)])
+        squares = torch.stack([(self._plain.y[0] - mean) ** 2, mean * (1 - mean)])
         seen, bernoulli = sampling.mean(squares).clamp_min(1e-12).tolist()
         return replace(found, likelihood=found.likelihood.with_family(LogitShare(seen / bernoulli)))
 

@@ -12,7 +12,7 @@ from smdml.design import Design, Response
 from smdml.design.equations import check_equations, from_selection_formula, has_exclusion
 from smdml.design.selection import SELECT, SELECTED, UNKNOWN
 from smdml.design.wording import count
-from smdml.estimators.selection import from_several_correlations
+from smdml.estimators.selection import climb_from, from_several_correlations
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.families.selection import SelectedNormal
 from smdml.findings import Finding
@@ -93,7 +93,9 @@ class Heckman(Model):
             lost = f" Rows were dropped for missing values: {design.dropped.by_variable}."
             raise DataError(
                 f"All {count(len(values))} are selected, so selection cannot be modelled. Keep the "
-                f"rows in which {name!r} is not seen, or use ols.{lost * bool(design.dropped.total)}"
+                f"rows in which {name!r} is not seen, or use ols."
+                + lost
+                * bool(design.dropped.total)
             )
         if not selected.any():
             raise DataError(f"No complete row is selected, so {name!r} is never seen.")
@@ -126,7 +128,7 @@ class Heckman(Model):
             )
 
     def _cautions(self, fit: Fit, cov_type: str) -> list[Finding]:
-        texts, dropped = [], self.design.dropped.by_variable
+        texts, dropped = self._other_peak(fit), self.design.dropped.by_variable
         if self._rests_on_normality():
             texts.append(
                 "Every variable in select= is also a regressor of the outcome, so only the normal "
@@ -140,6 +142,21 @@ class Heckman(Model):
                 "chance, leave out both kinds with subset=."
             )
         return [Finding("selection", text) for text in texts]
+
+    def _other_peak(self, fit: Fit) -> list[str]:
+        """Say so if a search from ρ = 0, as other programs make, stops somewhere else."""
+        k, best, limits = self.parameters.names.index("atanh_rho"), fit.optimum, fit.constraints
+        if limits.fixed[k] or not best.converged:
+            return []
+        other = climb_from(np.clip(0, limits.low[k], limits.high[k]), k, fit.likelihood, limits)
+        there, here = np.tanh([other.theta[k], best.theta[k]])
+        if not other.converged or abs(there - here) < 0.01:
+            return []
+        return [
+            f"The classical likelihood has two peaks: {best.llf:.2f} at rho = {here:.3f}, which is "
+            f"used, and {other.llf:.2f} at rho = {there:.3f}, where other programs may stop. A "
+            "skewed outcome often passes for selection in this way: try its logarithm."
+        ]
 
     def _rests_on_normality(self) -> bool:
         limits = self.constraints

@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 import torch
 
-from smdml.families import binary, choice, count, extreme, normal, ordered, positive
+from smdml.families import (
+    binary,
+    choice,
+    corners,
+    count,
+    extreme,
+    normal,
+    ordered,
+    positive,
+    selection,
+)
 from smdml.likelihood.derivatives import index_derivatives
 
 INF = float("inf")
@@ -66,6 +76,20 @@ def gumbel(y, mean, log_sigma):
     return -z - mp.exp(-z) - log_sigma
 
 
+def selected(y, mean, index, log_sigma, atanh_rho):
+    z, rho = (y[1] - mean) / mp.exp(log_sigma), mp.tanh(atanh_rho)
+    seen = mp.npdf(z) / mp.exp(log_sigma) * mp.ncdf((index + rho * z) / mp.sqrt(1 - rho**2))
+    return mp.log(seen if y[0] else mp.ncdf(-index))
+
+
+def two_part(y, log_mean, odds, log_shape):
+    return mp.log(logistic((2 * y[0] - 1) * odds)) + y[0] * gamma(y[1:], log_mean, log_shape)
+
+
+def fraction(y, odds):
+    return y[0] * mp.log(logistic(odds)) + (1 - y[0]) * mp.log(logistic(-odds))
+
+
 def levels(cdf):
     def loglike(y, index, *cuts):
         edges = [-INF, *cuts, INF]
@@ -99,6 +123,9 @@ CASES = [
     (count.InflatedPoissonCount(), inflated, COUNTS, [[-60, 0, 3, 9], FAR]),
     (positive.GammaAmount(), gamma, [[-20], [0.25], [9]], [[-9, 0, 0.25, 30], [-20, 0, 3.5, 9]]),
     (positive.BetaShare(), beta, [[-25], [0.5], [25]], [[-60, -3, 0.5, 40], [-20, 0, 3.5, 7]]),
+    (selection.SelectedNormal(), selected, [[0, 0], [1, 2]], [[-9, 1], [-30, 4], [0], [-2, 0.5]]),
+    (corners.HurdleGamma(), two_part, [[0, 0], [1, 9]], [[-9, 30], [-200, 4], [0, 3.5]]),
+    (corners.LogitShare(), fraction, [[0], [0.25], [1]], [FAR]),
     (extreme.WeibullTime(), weibull, [[0, 0], [2, 1]], [[-20, 0, 200], [-1, 0, 3]]),
     (extreme.GumbelMaximum(), gumbel, [[0], [2]], [[-200, 0, 20], [-1, 0, 3]]),
     (ordered.OrderedLogistic(3), levels(logistic), THREE, [FAR, [-1], [-0.875, 2]]),
