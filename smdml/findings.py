@@ -13,6 +13,8 @@ LOST = (
     "the data say too little for some W, or a few rows say too much. Keep the range of W in which "
     "the regressors vary with subset=, look for outliers, or make the coefficient constant=."
 )
+#: The kinds of finding that concern the averages of θ(W) over everyone, and not the fit as such.
+OF_AVERAGES = ("lost", "overlap", "influence", "correction")
 #: Modules whose frames are not the user's. Decorators add those of the second.
 _OURS = ("smdml.", "contextlib")
 

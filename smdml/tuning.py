@@ -152,6 +152,14 @@ class Tuning:
     #: by this log-likelihood, at which a 95% likelihood-ratio test would reject it.
     edge_gain: float = 1.92
 
+    # Decisions
+
+    #: The ridge of the propensity score's logit, on a regressor and on a feature of W. The first
+    #: only keeps a separated fit finite. The second expects log odds of up to about ±4.
+    propensity_penalties: tuple[float, float] = (1e-6, 0.5)
+    #: A treated row has next to no controls like it where its propensity is within this of one.
+    certain_treatment: float = 0.02
+
     # Soundness
 
     #: A correction of so many standard errors is checked, as is one that a single unit dominates.

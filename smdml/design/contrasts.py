@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from smdml.design.columns import Column, Label
 from smdml.design.design import Design
 from smdml.design.factors import Factor
+from smdml.design.interventions import Settings
 from smdml.design.matrices import right_sides, undefined
 from smdml.design.terms import Terms
 from smdml.design.wording import count, listing, suggestion
@@ -93,6 +94,18 @@ def contrasts(
         yield from point.contrasts(name, dummy)
 
 
+def setter(design: Design) -> Callable[[Settings], Design]:
+    """Return a function that sets variables, through every term and row input that they enter."""
+    design.require_data()
+    return _Point(design, None, False, np.zeros(len(design), int)).at
+
+
+def arms(design: Design, name: str) -> tuple[Label, dict[str, Label]]:
+    """Return a 0/1 or categorical variable's base level, and the others by their rows' names."""
+    design.require_data()
+    return _Point(design, None, False, np.zeros(len(design), int)).arms(name)
+
+
 def attributes(design: Design) -> dict[str, np.ndarray]:
     """Return T's columns and numeric variables by name: (n,), or (J, n) on choice data."""
     design.require_data()
@@ -164,6 +177,37 @@ class _Point:
             yield self._contrast(name, name, high, low)
         else:
             yield from self._of_levels(name, own) if own else self._of_number(name, numeric)
+
+    def at(self, settings: Settings) -> Design:
+        columns: dict[str, Column] = {}
+        for variable, value in settings.items():
+            name = variable.name
+            if isinstance(value, np.ndarray):
+                new = value[self.raw.case_of_cell]
+            else:
+                new = self._constant(name, value).values
+            old = columns.get(name, self.data[name])
+            columns[name] = replace(
+                old, values=np.where(variable.cells(self.design), new, old.values)
+            )
+        return self._design(self._set(columns))
+
+    def arms(self, name: str) -> tuple[Label, dict[str, Label]]:
+        column = self.raw.t[name]
+        own = next((f for f in self._using([name]) if self._is_levels_of(f, column)), None)
+        if column.values.min() == column.values.max():
+            raise DataError(f"{name!r} is the same in every row, so it has no effect to estimate.")
+        if column.kind == "number" and np.isin(column.values, (0, 1)).all():
+            return 0, {name: 1}
+        levels = list(own.levels or ()) if own else column.categories()[1]
+        if column.kind == "number" and own is None:
+            raise DataError(
+                f"A treatment must be 0/1 or categorical, but {name!r} is a number with "
+                f"{count(len(levels), 'value')} ({listing(levels)}). Fit the model with C({name}) "
+                "or with a 0/1 column, or use get_margeff() or margins(at=...)."
+            )
+        base = levels.pop(self._base_level(own) if own else 0)
+        return base, {f"{name}[T.{level}]": level for level in levels}
 
     def _of_number(self, name: str, factors: list[Factor]) -> Iterator[Contrast]:
         """Move each numeric factor along its own slope, so that none jumps or leaves its domain."""

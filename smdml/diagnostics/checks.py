@@ -90,6 +90,7 @@ def _overlap(fit: DebiasedFit, names: pd.Index, design: Design, shown: Tensor) -
     shares = fit.sampling.mean(poor.double())
     if lost := list(names[(unsound := ~found.sound & shown).numpy()]):
         text = f"No valid interval exists for {listing(lost)}, shown before debiasing: {LOST}"
+        text += _local_effects(design, lost)
         yield Finding("lost", text, _where(design, poor[unsound].any(0).numpy()))
     if (weak := shown & found.sound & (shares > _POOR_ROWS) & (sampled < 1 - _EXTRAPOLATED)).any():
         yield Finding(
@@ -97,9 +98,23 @@ def _overlap(fit: DebiasedFit, names: pd.Index, design: Design, shown: Tensor) -
             "Poor overlap: given W, the data say almost nothing about "
             f"{_shares(pd.Series(shares.numpy(), names)[weak.numpy()], 'rows')}, so the average "
             "rests on extrapolation and its interval is wider for it. Leave out those rows with "
-            "subset=, or assume one value for all W with constant=.",
+            "subset=, or assume one value for all W with constant=."
+            + _local_effects(design, list(names[weak.numpy()])),
             _where(design, poor[shares.where(weak, 0).argmax()].numpy()),
         )
+
+
+def _local_effects(design: Design, names: list[str]) -> str:
+    """Name the effects that need less overlap, if one of the parameters is a treatment's."""
+    terms = (term for term, own in design.regressors.terms.items() if set(own) & set(names))
+    for name in (name for term in terms for name in design.term_variables[term]):
+        column = design.raw.t[name]
+        if column.kind != "number" or np.isin(column.values, (0, 1)).all():
+            return (
+                f" Less overlap is needed by treatment_effect({name!r}, among='treated'), or "
+                "among='overlap'."
+            )
+    return ""
 
 
 def _where(design: Design, marked: np.ndarray) -> str:

@@ -75,8 +75,14 @@ class ClassicalFit(Fit):
         return Fit.without_rows(replace(self, maximised=None), *targets)
 
     @own_threads()
-    def average(self, f: Target, basis: Tensor | None = None, of_w: bool = False) -> Statistic:
-        value, gradient = self.plugged_in(f, basis)
+    def average(
+        self,
+        f: Target,
+        basis: Tensor | None = None,
+        of_w: bool = False,
+        emphasis: Tensor | None = None,
+    ) -> Statistic:
+        value, gradient = self.plugged_in(f, basis, emphasis)
         lost = (gradient[:, ~self.coefficients.sound] != 0).any(1)
         root, subtracted = gradient @ self.coefficients.root, self.coefficients.subtracted
         return Statistic(value, value, root, lost, subtracted)

@@ -21,7 +21,7 @@ from smdml.inference.nuisances import HeldOut
 from smdml.inference.regression import Regression
 from smdml.inference.remainder import Remainder
 from smdml.likelihood.information import Information
-from smdml.likelihood.quantity import Target, target_gradient
+from smdml.likelihood.quantity import Decided, Target, target_gradient
 from smdml.numerics import COSTLY_VALUES, cached_rows, join_chunks
 from smdml.tuning import Tuning
 
@@ -111,41 +111,35 @@ class Correction:
         both = torch.stack([scores, change], 1)
         return cls(held_out, root, balance.hessians, given_w, balances, remainder, shares, both)
 
-    def of_target(self, f: Target, dual: Tensor, ranks: Tensor | None) -> Corrected:
-        """Correct `dual` (k, n) times f.
+    def of_target(
+        self, f: Target, dual: Tensor, ranks: Tensor | None, emphasis: Tensor | None = None
+    ) -> Corrected:
+        """Correct `dual` (k, n) times f, and times any `emphasis` (n,).
 
         Unless `dual` is a function of W, and `ranks` None, its mean given W is learnt from the
         features and from the `ranks` (·, n) of θ̂.
         """
         held_out, n = self.held_out, len(self.held_out)
-        source, coordinates = held_out.partition.source, held_out.coordinates
-        dual = held_out.partition.take(dual).T
-        width = len(f(held_out.theta[:, :1], source(slice(0, 1)))) * coordinates.size
-
-        def whitened(rows: slice) -> Tensor:
-            gradient = target_gradient(f, held_out.theta[:, rows], source(rows))[1]
-            return (coordinates.axes.T @ gradient).permute(2, 1, 0)
-
-        own = cached_rows(whitened, n, width, COSTLY_VALUES)
-        gradient, width = _times(own, dual), width * dual.shape[1]
-        # Smoothed even where it is a function of θ̂ alone: it would carry θ̂'s noise into α.
-        parts = [
-            _times(self.given_w(own), dual if ranks is None else self._follows_theta(dual, ranks))
-        ]
-        if ranks is not None:
-            parts.append(self.given_w(gradient))
-
-        def first_alpha(rows: slice) -> Tensor:
-            root = self.root(rows)[:, :, : coordinates.varying]
-            return root @ (root.mT @ sum(part(rows) for part in parts))
-
-        alpha, imbalances = cached_rows(first_alpha, n, width), []
+        source, take = held_out.partition.source, held_out.partition.take
+        decided = f if isinstance(f, Decided) else Decided(f)
+        dual, own = take(dual).T, self._gradient(decided.target)
+        if emphasis is None:
+            weighted, start = dual, self._first_alpha(own, dual, ranks, decided.follows)
+        else:
+            weight = take(emphasis)[:, None]
+            weighted, start = dual * weight, self._local_alpha(_times(own, weight), dual, ranks)
+        gradient = _times(own, weighted)
+        if decided.times is not None:
+            times, groups = take(decided.times).T, dual.shape[1]
+            start, gradient = (_within(part, times, groups) for part in (start, gradient))
+        width = gradient(slice(0, 1)).numel()
+        alpha, imbalances = cached_rows(start, n, width), []
         for balance in self.balances:
             alpha, imbalance = balance(alpha, gradient)
             imbalances.append(imbalance)
 
         def value(theta: Tensor, rows: slice) -> Tensor:
-            return (dual[rows].T[:, None] * f(theta, source(rows))).flatten(0, 1)
+            return (weighted[rows].T[:, None] * f(theta, source(rows))).flatten(0, 1)
 
         def terms(rows: slice) -> Tensor:
             weights = alpha(rows)
@@ -161,19 +155,66 @@ class Correction:
         imbalance = imbalances[0] if imbalances else found[0, :, :0]
         return Corrected(found, imbalance, partial(self._drift, value, gradient, alpha))
 
+    def _gradient(self, f: Target) -> Matrices:
+        """Return ∂f/∂u, (b, r, q)."""
+        held_out = self.held_out
+        source, coordinates = held_out.partition.source, held_out.coordinates
+        width = len(f(held_out.theta[:, :1], source(slice(0, 1)))) * coordinates.size
+
+        def whitened(rows: slice) -> Tensor:
+            gradient = target_gradient(f, held_out.theta[:, rows], source(rows))[1]
+            return (coordinates.axes.T @ gradient).permute(2, 1, 0)
+
+        return cached_rows(whitened, len(held_out), width, COSTLY_VALUES)
+
+    def _first_alpha(
+        self, gradient: Matrices, dual: Tensor, ranks: Tensor | None, follows: Tensor | None
+    ) -> Matrices:
+        """Return Λ(W)⁻¹ times the mean given W of the `gradient` times each column of `dual`."""
+        # Smoothed even where it is a function of θ̂ alone: it would carry θ̂'s noise into α.
+        smooth = (self.given_w if follows is None else self._given_also(follows))(gradient)
+        parts = [_times(smooth, dual if ranks is None else self._follows_theta(dual, ranks))]
+        if ranks is not None:
+            parts.append(self.given_w(_times(gradient, dual)))
+
+        def alpha(rows: slice) -> Tensor:
+            root = self.root(rows)[:, :, : self.held_out.coordinates.varying]
+            return root @ (root.mT @ sum(part(rows) for part in parts))
+
+        return alpha
+
+    def _local_alpha(self, gradient: Matrices, dual: Tensor, ranks: Tensor | None) -> Matrices:
+        """Return a first α for a `gradient` that is nil where the information is.
+
+        Λ(W)⁻¹ is huge there, and would blow up every error in the gradient's mean. So α starts
+        from zero, and balance alone finds it. A group's starts from its share of that of all rows.
+        """
+
+        def zero(rows: slice) -> Tensor:
+            return torch.zeros_like(gradient(rows))
+
+        if not self.balances:
+            return self._first_alpha(gradient, dual, ranks, None)
+        if (dual == dual[0]).all():
+            return _times(zero, dual)
+        if ranks is not None:
+            dual = self._given_also(ranks)(dual.__getitem__)(slice(None))
+        return _times(self.balances[0](zero, gradient)[0], dual)
+
+    def _given_also(self, further: Tensor) -> Regression:
+        """Return the regression on the features and on `further` functions of W, (·, n)."""
+        plain, further = self.given_w, self.held_out.partition.take(further).T.float()
+        return Regression.on(torch.cat([plain.features, further], 1), plain.weights, plain.penalty)
+
     def _follows_theta(self, dual: Tensor, ranks: Tensor) -> Tensor:
         """Return what the `ranks` of θ̂ add to the mean of `dual` (n, k) given the features.
 
         Groups may be cut from θ̂. The features alone would match them with help from other folds'
         networks, which have seen the row.
         """
-        plain = self.given_w
-        both = torch.cat([plain.features, self.held_out.partition.take(ranks).T], 1)
-        fits = (
-            Regression.on(both, plain.weights, plain.penalty)(dual.__getitem__),
-            plain(dual.__getitem__),
-        )
-        return join_chunks(lambda rows: fits[0](rows) - fits[1](rows), len(dual), both.shape[1], 0)
+        both = self._given_also(ranks)
+        fits, width = (both(dual.__getitem__), self.given_w(dual.__getitem__)), len(both.factor)
+        return join_chunks(lambda rows: fits[0](rows) - fits[1](rows), len(dual), width, 0)
 
     def _drift(
         self,
@@ -214,6 +255,16 @@ class Correction:
 def _times(matrices: Matrices, dual: Tensor) -> Matrices:
     """Return `matrices` (b, r, q) times each column of `dual` (n, k) in turn, (b, r, k·q)."""
     return lambda rows: (matrices(rows)[:, :, None] * dual[rows, None, :, None]).flatten(2)
+
+
+def _within(matrices: Matrices, times: Tensor, groups: int) -> Matrices:
+    """Return `matrices` (b, r, k·q) of k `groups`, times each column of `times` (n, t) in each."""
+
+    def product(rows: slice) -> Tensor:
+        by_group = matrices(rows).unflatten(2, (groups, 1, -1))
+        return (by_group * times[rows, None, None, :, None]).flatten(2)
+
+    return product
 
 
 def _penalty(held_out: HeldOut, entries: Tensor, tuning: Tuning) -> float:

@@ -70,15 +70,21 @@ class CrossFit:
         """Return the information on each parameter at Wᵢ, as a share of its average: (p, n)."""
         return mean_of([c.held_out.partition.collect(c.overlap()) for c in self.corrections])
 
-    def average(self, f: Target, basis: Tensor | None = None, of_w: bool = True) -> Average:
+    def average(
+        self,
+        f: Target,
+        basis: Tensor | None = None,
+        of_w: bool = True,
+        emphasis: Tensor | None = None,
+    ) -> Average:
         """Return the debiased projection of f on a `basis`, as `Fit.average` describes it."""
         sampling, count = self.units.sampling, len(self.splits)
-        basis, dual = dual_basis(basis, sampling)
+        basis, dual = dual_basis(basis, sampling, emphasis)
         means, imbalances, drifts, terms = [], [], [], basis.new_zeros(())
         ranked = self.splits[0].theta.coordinates.constraints.varying & self.tuning.ranks_of_theta
         ranks = None if of_w else rank_steps(self.theta()[ranked.tolist()], self.tuning)
         for correction in self.corrections:
-            corrected = correction.of_target(f, dual, ranks)
+            corrected = correction.of_target(f, dual, ranks, emphasis)
             own = torch.stack([*map(correction.held_out.partition.collect, corrected.terms)])
             means.append(sampling.mean(own[:3]))
             imbalances.append(corrected.imbalance / math.sqrt(count))
@@ -86,6 +92,7 @@ class CrossFit:
             terms = terms + own / count
         estimates, plugin = torch.stack(means, 2).sum(0), mean_of(means)[0]
         estimate = estimates.mean(1)
+        dual = dual if emphasis is None else dual * emphasis
         influence = self._influence(terms, estimate, basis, dual)
         sampled = sampling.statistic(estimate, influence)
         # What other splits would have given is one more source of noise.

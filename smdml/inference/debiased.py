@@ -73,17 +73,31 @@ class DebiasedFit(Fit):
     def influence(self) -> Tensor:
         return self.values.influence
 
+    @property
+    @own_threads()
+    def features(self) -> Tensor:
+        assert self.working is not None
+        first = self.working.corrections[0]
+        return first.held_out.partition.collect(first.given_w.features.T.double()).T
+
     def theta_at(self, w: Tensor) -> Tensor:
         return self.predictor(w)
 
     @own_threads()
-    def average(self, f: Target, basis: Tensor | None = None, of_w: bool = False) -> Statistic:
+    def average(
+        self,
+        f: Target,
+        basis: Tensor | None = None,
+        of_w: bool = False,
+        emphasis: Tensor | None = None,
+    ) -> Statistic:
         assert self.working is not None
-        found = self.working.average(f, basis, of_w or basis is None).statistic
+        found = self.working.average(f, basis, of_w or basis is None, emphasis).statistic
         if not self.anchored:
             return found
         # The target moves with the coefficients to the values that were reported.
-        gradient, parts = self.plugged_in(f, basis)[1], [found, self.coefficients, self._recomputed]
+        gradient = self.plugged_in(f, basis, emphasis)[1]
+        parts = [found, self.coefficients, self._recomputed]
         gradient = gradient * (self.coefficients.sound & self._recomputed.sound)
         slopes = torch.cat([torch.eye(len(gradient), dtype=gradient.dtype), gradient, -gradient], 1)
         joined = Statistic.join(parts)

@@ -59,16 +59,33 @@ class Fit(ABC):
         """Return θ (p, n) at new characteristics `w` (d, n), of which there may be none."""
 
     @abstractmethod
-    def average(self, f: Target, basis: Tensor | None = None, of_w: bool = False) -> Statistic:
+    def average(
+        self,
+        f: Target,
+        basis: Tensor | None = None,
+        of_w: bool = False,
+        emphasis: Tensor | None = None,
+    ) -> Statistic:
         """Estimate E[f], or project f on a `basis` b (k, n).
 
         The projection E[bb′]⁻¹ E[b f′] has k·q numbers, all of f for each row of the basis in
         turn; indicators give group means. `of_w` says that the basis is a function of W.
+
+        With an `emphasis` (n,), such as the indicator of the treated, each expectation is weighted
+        by it. Overlap is then needed only where it lies.
         """
 
-    def plugged_in(self, f: Target, basis: Tensor | None) -> tuple[Tensor, Tensor]:
+    @property
+    def features(self) -> Tensor:
+        """Functions of W (n, F), scaled for a ridge penalty near one. Without W there are none."""
+        return self.sampling.weights.new_empty(len(self.likelihood), 0)
+
+    def plugged_in(
+        self, f: Target, basis: Tensor | None, emphasis: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Return the projection of f at `theta`, (k·q,), and of its gradient, (k·q, p)."""
-        shares = dual_basis(basis, self.sampling)[1] * self.sampling.weights
+        shares = dual_basis(basis, self.sampling, emphasis)[1] * self.sampling.weights
+        shares = shares if emphasis is None else shares * emphasis
         shares, theta = shares / self.sampling.weights.sum(), self.theta
 
         def moments(part: Target, rows: slice) -> tuple[Tensor, ...]:
@@ -89,11 +106,16 @@ class Fit(ABC):
         return replace(self, likelihood=likelihood, sampling=sampling), list(targets)
 
 
-def dual_basis(basis: Tensor | None, sampling: Sampling) -> tuple[Tensor, Tensor]:
-    """Return b and E[bb′]⁻¹ b, each (k, n): the mean of the second times f projects f on b."""
+def dual_basis(
+    basis: Tensor | None, sampling: Sampling, emphasis: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return b and E[ωbb′]⁻¹ b, each (k, n), where ω is the `emphasis` or one.
+
+    The mean of the second times ωf projects f on b.
+    """
     if basis is None:
         ones = torch.ones_like(sampling.weights)[None]
-        return ones, ones
-    gram = basis * sampling.weights @ basis.T / sampling.weights.sum()
-    root = inverse_root(gram)
+        return ones, ones if emphasis is None else ones / sampling.mean(emphasis)
+    weighted = basis if emphasis is None else basis * emphasis
+    root = inverse_root(weighted * sampling.weights @ basis.T / sampling.weights.sum())
     return basis, root @ (root.T @ basis)

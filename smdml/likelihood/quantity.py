@@ -29,6 +29,29 @@ class Table:
         return torch.cat([part(theta, rows) for part in self.parts])
 
 
+@dataclass(frozen=True)
+class Decided:
+    """A `target` under a decision that is a known function of W, however jagged.
+
+    The correction follows such a decision as it is, and does not smooth it.
+
+    Attributes
+    ----------
+    times
+        (t, n): the quantities are the target's times each of these rows in turn.
+    follows
+        (k, n): standardised functions of W on which the target depends, such as a price.
+    """
+
+    target: Target
+    times: Tensor | None = None
+    follows: Tensor | None = None
+
+    def __call__(self, theta: Tensor, rows: slice | Tensor) -> Tensor:
+        value = self.target(theta, rows)
+        return value if self.times is None else (self.times[:, None, rows] * value).flatten(0, 1)
+
+
 def parameters(positions: slice | list[int] = slice(None)) -> Target:
     """Return the target θ[positions]."""
     return lambda theta, rows: theta[positions]

@@ -22,7 +22,7 @@ from smdml.results.record import Record
 from smdml.results.summary import Report
 from smdml.results.target import Derivable, Exponentiated, TargetResults, labelled
 from smdml.results.theta_plot import plot_theta
-from smdml.targets import choices, effects, groups, prediction
+from smdml.targets import choices, effects, groups, margins, prediction, treatments
 from smdml.targets.context import Quantities
 
 P = ParamSpec("P")
@@ -66,6 +66,8 @@ class Results(Derivable):
 
     get_margeff = labelled(effects.get_margeff)
     elasticities = labelled(effects.elasticities)
+    margins = labelled(margins.margins)
+    treatment_effect = labelled(treatments.treatment_effect)
     shares = labelled(choices.shares)
     wtp = labelled(choices.wtp)
     welfare = labelled(choices.welfare)

@@ -13,7 +13,7 @@ from statsmodels.base.data import ModelData
 from smdml.design import Response
 from smdml.design.inputs import MUNDLAK
 from smdml.estimators.base import Estimator, Specification
-from smdml.findings import Finding
+from smdml.findings import OF_AVERAGES, Finding
 from smdml.inference.sampling import Sampling
 from smdml.inference.statistic import Statistic
 from smdml.targets.context import Context, Structure
@@ -139,8 +139,8 @@ class Record(Context):
             notes.append(f"Held fixed: {', '.join(names[fixed])}.")
         return notes
 
-    def closing_notes(self, joint: bool) -> list[str]:
-        """Return the notes that end every table of a fit."""
+    def closing_notes(self, joint: bool, local: bool = False) -> list[str]:
+        """Return the notes that end every table of a fit; see `Quantities` for `local`."""
         dropped, notes = self.model.design.dropped, []
         unit = "Cases" if self.model.design.alternatives else "Rows"
         if joint:
@@ -151,4 +151,5 @@ class Record(Context):
         if dropped.zero_weight:
             notes.append(f"{unit} dropped for a weight of zero: {dropped.zero_weight}.")
         notes += [f"{unit} dropped, {reason}: {n}." for reason, n in dropped.uninformative.items()]
-        return notes + [f"Warning: {note}" for note in self.findings]
+        kept = (note for note in self.findings if not (local and note.kind in OF_AVERAGES))
+        return notes + [f"Warning: {note}" for note in kept]

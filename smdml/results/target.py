@@ -157,7 +157,7 @@ class TargetResults(Derivable):
             if self.record.has_w
             else "Standard errors by the delta method, with the regressors held fixed."
         )
-        notes = [*self.notes, method, *self.record.closing_notes(joint)]
+        notes = [*self.notes, method, *self.record.closing_notes(joint, self.found.local)]
         return Report(self.title, self.record.sample_facts(), [self._table(alpha, joint)], notes)
 
     def _panels(

@@ -132,7 +132,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "constraints": (Constraints, "low high constant ordered"),
     "finding": (Finding, "kind text detail"),
     "optimum": (Optimum, "theta llf hessian converged iterations at_bound diverging"),
-    "quantities": (Quantities, "statistic names title notes groups"),
+    "quantities": (Quantities, "statistic names title notes groups local"),
     "sampling": (Sampling, "weights counts clusters crossed strata inflation jackknife"),
     "statistic": (Statistic, "value plugin root lost subtracted"),
     # The estimators. The tuning is no part of a file.

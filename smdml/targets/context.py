@@ -119,7 +119,8 @@ class Context:
 class Quantities:
     """What a target found, ready to be labelled.
 
-    With `groups`, the `statistic` holds each of the `names` for every group in turn.
+    With `groups`, the `statistic` holds each of the `names` for every group in turn. A `local`
+    target has had its own checks, so the fit's warnings about averages over everyone are not its.
     """
 
     statistic: Statistic
@@ -127,6 +128,7 @@ class Quantities:
     title: str
     notes: Sequence[str | Finding] = ()
     groups: Sequence[str] = ()
+    local: bool = False
 
     @property
     def rows(self) -> list[str]:
@@ -160,3 +162,13 @@ def chosen_outcome(
         hint = f" It goes with which= one of {users}." if users else suggestion(name, known)
         raise SpecificationError(f"which={which!r} takes no {name}=.{hint}")
     return outcomes[which], {known[name]: what for name, what in given.items() if what is not None}
+
+
+def outcome_and_design(
+    context: Context, which: str | None, inputs: Mapping[str, ColumnLike]
+) -> tuple[Outcome, Design]:
+    """Return the outcome that ``which=`` names, and the fitted rows with its row `inputs`."""
+    chosen, given = chosen_outcome(context.model, which, inputs)
+    for own in chosen.inputs.keys() - given.keys():
+        raise SpecificationError(f"Effects on the {which} need {own.name}=.")
+    return chosen, context.design.with_inputs(given)

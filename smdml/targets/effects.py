@@ -17,7 +17,7 @@ from smdml.likelihood.indices import Indices
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.quantity import Table, Target
 from smdml.targets import outcomes
-from smdml.targets.context import Context, Outcome, Quantities, chosen_outcome
+from smdml.targets.context import Context, Outcome, Quantities, chosen_outcome, outcome_and_design
 from smdml.targets.groups import Grouping, Groups
 
 _TITLES = {
@@ -115,11 +115,7 @@ def get_margeff(
         )
     if outcome and which:
         raise SpecificationError("Give the outcome by position or as which=, not both.")
-    which = outcome or which
-    chosen, given = chosen_outcome(context.model, which, inputs)
-    for own in chosen.inputs.keys() - given.keys():
-        raise SpecificationError(f"Effects on the {which} need {own.name}=.")
-    design = context.design.with_inputs(given)
+    chosen, design = outcome_and_design(context, outcome or which, inputs)
     title = _TITLES[pick([method], list(_TITLES))[0]]
     if atexog is not None:
         if at not in (None, "overall"):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
@@ -65,9 +66,31 @@ class Grouping:
         of_w = all(own.of_w for own in found)
         return cls(context, basis[kept], of_w, [labels[k] for k in kept], notes)
 
-    def average(self, f: Target) -> Statistic:
-        """Return the average of each row of `f`, for every group in turn."""
-        found = self.context.fit.average(f, self.basis, self.of_w)
+    def among(self, *emphases: Tensor) -> Grouping:
+        """Keep the groups in which each of the `emphases` (n,) leaves enough rows."""
+        if self.basis is None:
+            return self
+        fewest = [self.basis * (emphasis > 0) for emphasis in emphases]
+        present = torch.stack(fewest).any(2).all(0)
+        if not present.any():
+            raise DataError("No group has rows of the kind that this averages over.")
+        findings = list(self.findings)
+        if empty := list(compress(self.labels, ~present)):
+            findings.append(Finding("groups", f"Left out, with no row to average over: {empty}."))
+        labels = list(compress(self.labels, present))
+        kept = set(range(len(labels)))
+        for basis in fewest:
+            own, notes = _large_enough(self.context, basis[present], labels)
+            kept, findings = kept & set(own), findings + notes
+        basis, labels = self.basis[present][sorted(kept)], [labels[k] for k in sorted(kept)]
+        return replace(self, basis=basis, labels=labels, findings=[*dict.fromkeys(findings)])
+
+    def average(self, f: Target, emphasis: Tensor | None = None) -> Statistic:
+        """Return the average of each row of `f`, for every group in turn.
+
+        Rows count in proportion to any `emphasis` (n,), on which `among` must have been called.
+        """
+        found = self.context.fit.average(f, self.basis, self.of_w, emphasis)
         return found[torch.arange(len(found.value)).view(self.size, -1).T.ravel()]
 
     @property

@@ -24,7 +24,9 @@ def races(cases, runners, field, seed=0):
         "lane": np.arange(field),
         "y": utility == utility.max(1, keepdims=True),
         "weight": rng.uniform(0.5, 2, (cases, 1)),
-        "x": x, "z": z, "w": w,
+        "x": x,
+        "z": z,
+        "w": w,
     }
     return pd.DataFrame({k: np.broadcast_to(v, shape)[offered] for k, v in columns.items()})
 

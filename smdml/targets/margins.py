@@ -1,0 +1,108 @@
+"""Average outcomes, with some regressors set for everyone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+import numpy as np
+from pandas.api.types import is_list_like
+
+from smdml.design import Design
+from smdml.design.columns import Column, ColumnLike, Label
+from smdml.design.contrasts import setter
+from smdml.design.interventions import Variable
+from smdml.design.wording import listing
+from smdml.exceptions import SpecificationError
+from smdml.findings import Finding
+from smdml.likelihood.quantity import Table
+from smdml.targets.context import Context, Quantities, outcome_and_design
+from smdml.targets.groups import Grouping, Groups
+from smdml.targets.outcomes import outcome
+
+At = Mapping[str, Label | Sequence[Label]] | None
+_MOST_SETTINGS = 200
+
+
+def margins(
+    context: Context,
+    at: At = None,
+    which: str | None = None,
+    by: Groups = None,
+    **inputs: ColumnLike,
+) -> Quantities:
+    """Return the average outcome with the values in `at` set for everyone, as Stata's does.
+
+    The other regressors and W stay as they are in each row.
+
+    Parameters
+    ----------
+    at
+        A value or a list for each variable, such as ``{"plan": [0, 25]}``. Every combination gets
+        a row, such as ``plan=25``. In choice data, ``"price[bus]"`` is one alternative's price.
+    which, by, **inputs
+        As in `get_margeff`.
+    """
+    chosen, design = outcome_and_design(context, which, inputs)
+    grouping, values, set_to = Grouping.of(context, by), _values(design, at), setter(design)
+    settings = _settings(design, values)
+    parts = [
+        outcome(context.likelihood_of(set_to(own)), chosen.method) for own in settings.values()
+    ]
+    names = [f"{name} on {label}" for name in settings for label in chosen.labels] or [*settings]
+    notes: list[str | Finding] = [f"Averages of {chosen.description}.", *_cautions(context, values)]
+    found = grouping.average(Table(parts))
+    names = list(chosen.labels) if chosen.labels and not values else names
+    return grouping.table(found, names, f"{context.model.title} Predictive Margins", notes)
+
+
+def _values(design: Design, at: At) -> dict[Variable, list[Label]]:
+    """Return the distinct values that `at` gives each variable."""
+    if not isinstance(at, Mapping | None):
+        raise SpecificationError(f"at={at!r} must be a dict, such as {{'plan': [0, 25]}}.")
+    found = {}
+    for key, given in (at or {}).items():
+        values: list[Label] = list(given) if is_list_like(given) else [given]  # type: ignore
+        if not values or any(map(is_list_like, values)):
+            raise SpecificationError(f"at= needs one value for {key!r}, or a flat list of them.")
+        found[Variable.named(design, key)] = list(dict.fromkeys(values))
+    if (size := math.prod(map(len, found.values()))) > _MOST_SETTINGS:
+        raise SpecificationError(
+            f"at= has {size} combinations, and the most is {_MOST_SETTINGS}. Give fewer values."
+        )
+    return found
+
+
+def _settings(
+    design: Design, values: Mapping[Variable, list[Label]]
+) -> dict[str, dict[Variable, Label]]:
+    """Return each combination of the `values`, under the name of its row."""
+
+    def text(value: Label) -> str:
+        return f"{value:.12g}" if isinstance(value, float | np.floating) else str(value)
+
+    settings = (dict(zip(values, own, strict=True)) for own in product(*values.values()))
+    return {
+        ", ".join(f"{key.label(design)}={text(x)}" for key, x in own.items()) or "overall": own
+        for own in settings
+    }
+
+
+def _cautions(context: Context, values: Mapping[Variable, list[Label]]) -> Iterator[Finding]:
+    design = context.design
+    for variable, own in values.items():
+        name = variable.label(design)
+        if context.has_w and variable.name in design.raw.w:
+            yield Finding(
+                "interaction",
+                f"{name!r} is also after the bar, where it keeps each row's own value. So these "
+                "margins leave out its effect through theta(W).",
+            )
+        if design.raw.t[variable.name].kind == "number":
+            seen, numbers = variable.observed(design), Column.read(name, own).numbers()
+            if outside := [x for x in numbers if not seen.min() <= x <= seen.max()]:
+                yield Finding(
+                    "extrapolation",
+                    f"{name!r} is set to {listing(outside)}, outside the range that was fitted.",
+                )
