@@ -14,5 +14,6 @@ Examples
 
 from smdml.simulate.catalogue import DESIGNS
 from smdml.simulate.design import Design, Sample
+from smdml.simulate.panels import PANELS, Panel
 
-__all__ = ["DESIGNS", "Design", "Sample"]
+__all__ = ["DESIGNS", "PANELS", "Design", "Panel", "Sample"]

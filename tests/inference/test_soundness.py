@@ -71,9 +71,9 @@ def test_a_category_within_the_clusters_is_refused_and_the_remedy_works():
     data = confounded_by(rng.normal(size=40)[firm], rng, firm=firm)
     dummies = pd.get_dummies(firm, prefix="firm", dtype=float)
     for model in (smf.ols("y ~ t | C(firm) + age", data), smdml.OLS(data.y, data[["t"]], dummies)):
-        with pytest.raises(smdml.IdentificationError, match="firm.*within one cluster.*constant="):
+        with pytest.raises(smdml.IdentificationError, match="firm.*within one cluster.*absorb="):
             model.fit(**clustered(firm))
-    mended = smf.ols("y ~ t + C(firm) | age", data, constant=["C(firm)"])
+    mended = smf.ols("y ~ t | age", data, absorb="firm")
     assert_slope_is_one(mended.fit(n_rep=1, **clustered("firm")), 0.08)
 
 
