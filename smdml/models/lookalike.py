@@ -24,6 +24,8 @@ _MOST_FACTORS, _LEAST_LEVELS = 4, 8
 _FAR = 2.0
 #: The z from which the scores still differ by level.
 _UNLEARNT = 5.0
+#: More dummies than this, with fewer rows than this each, are shrunk too far to be fixed effects.
+_THIN = 30
 
 
 def beside_fixed_effects(
@@ -88,8 +90,12 @@ def _panel(design: Design, factors: list[Column], most_absorbed: int) -> Design:
 
 
 def _is_unlearnt(record: Record, column: Column) -> bool:
-    """Return whether folds hold out whole levels, or the intercept's scores differ by level."""
+    """Return whether levels are thin dummies, lie in one fold, or still differ in their scores."""
     fit, level = record.fit, column.values
+    terms = record.design.w_terms
+    dummies = len(terms.get(f"C({column.name})", terms.get(column.name, ())))
+    if dummies > _THIN and dummies * _THIN > record.nobs:
+        return True
     if fit.sampling.clusters is not None and nests(fit.sampling.clusters.numpy(), level):
         return True
     scores = (fit.likelihood.score_obs(fit.theta)[0] * fit.sampling.weights).numpy()

@@ -180,10 +180,12 @@ def test_bad_input_names_its_cause(call, message, data):
         call(data)
 
 
-@pytest.mark.parametrize("clusters", [None, {"groups": "unit"}])
-def test_fixests_formula_is_not_quietly_misread(clusters):
+@pytest.mark.parametrize(
+    ("unit", "clusters"), [("unit", None), ("unit", {"groups": "unit"}), ("C(unit)", None)]
+)
+def test_fixests_formula_is_not_quietly_misread(unit, clusters):
     data = panel(units=200)
     data["ols"] += 3 * data.groupby("unit").x.transform("mean")
-    model = smf.ols("ols ~ x | unit + year", data)
+    model = smf.ols(f"ols ~ x | {unit} + year", data)
     with pytest.raises(smdml.SmdmlError, match="absorb="):
         model.fit(clusters and "cluster", clusters, n_rep=1)
