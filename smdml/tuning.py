@@ -176,3 +176,18 @@ class Tuning:
     unit_rows: int = 50
     #: The share of a constant's variance that its scores may miss, as where 20 rows inform it.
     least_absorbed: float = 0.05
+
+    # Instruments
+
+    #: Below this first-stage F, Staiger and Stock's rule, no Wald interval is shown.
+    weak_f: float = 10.0
+    #: Below this one, Montiel Olea and Pflueger's for a bias of a tenth, a Wald interval may still
+    #: be off. Least squares then shows the Anderson-Rubin set, and other models warn.
+    doubtful_f: float = 23.1
+    #: The first stage is tested in these shares of the rows, those where it is predicted weakest.
+    weakest_shares: tuple[float, ...] = (0.03, 0.1, 0.25, 0.5)
+    #: Any small part has a low F. It is weak only if it also lies so many standard errors below the
+    #: rest, which allows for the several shares and for the noise in the predictions.
+    weaker_z: float = 3.0
+    #: A part needs so many rows, or clusters, for its standard error to mean something.
+    least_part: int = 30

@@ -1,14 +1,18 @@
 """Arrays and frames as named columns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from smdml.design.columns import ArrayLike, Column
+from smdml.design.layouts import Packed
 from smdml.design.source import Source
 from smdml.design.wording import listing
 from smdml.exceptions import DataError
+
+_LETTERS = {"endogenous": "d", "instruments": "z"}
 
 
 def width(array: ArrayLike) -> int:
@@ -72,3 +76,50 @@ def further(
             raise DataError(f"{role} holds {twin!r} twice. Drop one.")
         found[twin or name] = column if twin is None else known[twin]
     return found
+
+
+def further_columns(source: Source, array: ArrayLike, role: str) -> dict[str, Column]:
+    """Return the columns of ``endogenous=`` or ``instruments=``."""
+    return as_numbers(read(source, _checked(array, role), _numbered(role, width(array)), role))
+
+
+def further_attributes(
+    layout: Packed, source: Source, avail: ArrayLike | None, array: ArrayLike, role: str
+) -> dict[str, Column]:
+    """Return the same for choices, where each has a value for every alternative."""
+    shape, size = np.shape(_checked(array, role)), len(layout.alternatives)
+    count, rest = divmod(int(np.prod(shape[1:])), size)
+    if (
+        rest
+        or shape[:1] != (len(source.given),)
+        or shape[1:] not in [(size, count), (size * count,)]
+    ):
+        cases = len(source.given)
+        raise DataError(
+            f"{role} has shape {shape}, but needs ({cases}, {size}) or ({cases}, {size}, K)."
+        )
+    named = replace(layout, attributes=tuple(_numbered(role, count)))
+    return named.unpack(source, array, avail, None).t
+
+
+def with_endogenous(exog: ArrayLike | None, endogenous: ArrayLike | None) -> ArrayLike | None:
+    """Return new rows' regressors in one array, with the `endogenous` ones last."""
+    if endogenous is None:
+        return exog
+    if exog is None or len(exog) != len(endogenous):
+        raise DataError("endogenous= needs exog, with as many rows.")
+    if np.ndim(exog) == 3:
+        return np.dstack([exog, endogenous])
+    if isinstance(exog, pd.DataFrame) and isinstance(endogenous, pd.Series | pd.DataFrame):
+        return pd.concat([exog, endogenous], axis=1)
+    return np.column_stack([exog, endogenous])
+
+
+def _numbered(role: str, count: int) -> list[str]:
+    return [f"{_LETTERS[role]}{j + 1}" for j in range(count)]
+
+
+def _checked(array: ArrayLike, role: str) -> ArrayLike:
+    if not np.ndim(array) or np.asarray(array[:1]).dtype.kind == "U":
+        raise DataError(f"With arrays, {role}= takes the values themselves, not {array!r}.")
+    return array

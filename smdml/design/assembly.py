@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from smdml.design.brackets import only_excluded
 from smdml.design.columns import Column
 from smdml.design.design import Design, Recipe
 from smdml.design.inputs import FREQ_WEIGHTS, WEIGHTS, check_finite
@@ -14,6 +15,7 @@ from smdml.design.matrices import Values, is_by_alt, right_sides, undefined
 from smdml.design.means import with_means
 from smdml.design.raw import Dropped, RawData
 from smdml.design.selection import with_unselected_rows
+from smdml.design.stages import staged
 from smdml.design.terms import Terms
 from smdml.design.wording import count, listing
 from smdml.exceptions import DataError, SpecificationError
@@ -53,12 +55,15 @@ def assemble(recipe: Recipe, raw: RawData, dropped: Dropped | None = None) -> De
         terms, w = _characteristics(fitted.w, values.pop(), len(raw))
         fitted = replace(fitted, w=terms)
     if fitted.layout is not None:
-        shared = tuple(_shared(fitted.t, values[0], raw))
+        pairs = zip(fitted.sides, values, strict=True)
+        shared = tuple(name for side, own in pairs for name in _shared(side, own, raw))
         fitted = replace(fitted, layout=replace(fitted.layout, shared=shared))
     raw = replace(raw, t=_each(Column.trimmed, raw.t), w=_each(Column.trimmed, raw.w), gaps={})
+    excluded = values.pop() if fitted.instruments else None
     regressors, extra = right_sides(fitted, raw, values)
     columns, fitted = input_values(recipe, raw), replace(fitted, averaged={})
-    return with_means(Design(regressors, extra, w, outcomes, columns, fitted, raw, dropped))
+    design = Design(regressors, extra, w, outcomes, columns, fitted, raw, dropped)
+    return with_means(design) if excluded is None else staged(design, excluded, with_means)
 
 
 def input_values(recipe: Recipe, raw: RawData) -> dict[str, np.ndarray]:
@@ -110,7 +115,7 @@ def _fit(
     gaps = list(_response_gaps(recipe, raw, outcomes))
     sides, values = [], list[Values]()
     is_shared = None if recipe.layout is None else raw.is_shared
-    for side in (recipe.t, *recipe.extra.values()):
+    for side in recipe.sides:
         terms, own = side.fit(raw.t, raw.n_cells, cell_counts, is_shared)
         gaps += [(name, raw.any_cell(cells)) for name, cells in undefined(terms, own)]
         sides.append(terms)
@@ -121,6 +126,8 @@ def _fit(
         w, own = recipe.w.fit(raw.w, len(raw), counts)
         gaps += undefined(w, own)
         values.append(own)
+    if recipe.instruments:
+        recipe = replace(recipe, instruments=only_excluded(recipe.instruments, sides.pop()))
     extra = dict(zip(recipe.extra, sides[1:], strict=True))
     return replace(recipe, t=sides[0], w=w, extra=extra), outcomes, values, gaps
 

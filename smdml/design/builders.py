@@ -12,25 +12,26 @@ missing : {"drop", "raise", "none"}
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 from patsy import EvalEnvironment
 
-from smdml.design import arrays, layouts
+from smdml.design import arrays, brackets, layouts
 from smdml.design.assembly import assemble
 from smdml.design.columns import ArrayLike, Column, Label
-from smdml.design.design import Design, Recipe
+from smdml.design.design import Design, Instruments, Recipe
 from smdml.design.factors import Factor
 from smdml.design.formulas import Scope, split
 from smdml.design.inputs import Inputs, RowInput
 from smdml.design.raw import RawData
 from smdml.design.source import Source
 from smdml.design.terms import Terms
-from smdml.design.wording import count
+from smdml.design.wording import count, pick
 from smdml.exceptions import DataError, SpecificationError
 
 
@@ -66,12 +67,13 @@ def from_formula(
     source = Source.of_frame(data, subset)
     scope = Scope(source.names, env, len(source.given))
     outcomes = scope.response(left, None if several else 1 + interval)
-    t = scope.terms(right, intercept)
+    t, instruments = brackets.regressors_and_instruments(scope, right, intercept)
     w = scope.characteristics(after)
     sides = {key: t if side is None else scope.terms(side) for key, side in (extra or {}).items()}
     source = source.with_columns(scope.borrowed)
     recipe = Recipe(formula, outcomes, t, w, sides, *_origins(inputs), missing, interval=interval)
-    names = [recipe.variables, w.variables if w else (), [v for f in outcomes for v in f.variables]]
+    recipe = replace(recipe, instruments=instruments)
+    names = [recipe.read, w.variables if w else (), [v for f in outcomes for v in f.variables]]
     read = [{name: source.fetch(name, name) for name in side} for side in names]
     return assemble(recipe, RawData(source, read[0], read[1], read[2], _keywords(source, inputs)))
 
@@ -88,6 +90,8 @@ def from_arrays(
     interval: bool = False,
     several: bool = False,
     extra: Mapping[str, str | ArrayLike | None] | None = None,
+    endogenous: ArrayLike | None = None,
+    instruments: ArrayLike | None = None,
 ) -> Design:
     """Build the design of ``Model(endog, exog, w)``. No intercept is added.
 
@@ -95,6 +99,8 @@ def from_arrays(
     ``y``; ``const``, ``x1``, ...; ``w1``, .... With ``interval``, ``endog`` has two columns.
     ``intercept=False`` says that the model has its own, so that a constant column is collinear.
     ``extra`` holds right-hand sides in the names of ``exog``, or their columns. See `from_formula`.
+    ``endogenous`` holds further regressors, ``d1``, ..., or names columns of ``exog``; their
+    ``instruments`` are ``z1``, ....
     """
     source = Source.of_arrays({"endog": endog, "exog": exog, "w": w}, subset)
     width = arrays.width(endog)
@@ -103,6 +109,9 @@ def from_arrays(
     names = ["y"] if width == 1 else [f"y{j + 1}" for j in range(width)]
     y = arrays.read(source, endog, ["lower", "upper"] if interval else names, "endog")
     t = arrays.as_numbers(arrays.read(source, exog, arrays.regressor_names(exog), "exog"))
+    t, excluded, declared = _instrumented(
+        t, endogenous, instruments, partial(arrays.further_columns, source)
+    )
     characteristics, w_terms = _characteristics(source, w)
     main, sides = Terms.of_columns(t, implied_intercept=not intercept), {}
     for key, side in (extra or {}).items():
@@ -121,8 +130,10 @@ def from_arrays(
         missing,
         named=_frames(exog=exog, w=w),
         interval=interval,
+        instruments=declared,
     )
-    return assemble(recipe, RawData(source, t, characteristics, y, _keywords(source, inputs)))
+    raw = RawData(source, t | excluded, characteristics, y, _keywords(source, inputs))
+    return assemble(recipe, raw)
 
 
 def from_choice_formula(
@@ -170,10 +181,12 @@ def from_choice_formula(
         layout = layouts.Wide.of(source, response, avail, varying or {}, alternatives, base)
     else:
         layout = layouts.Long.of(source, case, alt, avail, alternatives, base)
-    t = replace(scope, is_attribute=layout.finder(source), by_alt=True).terms(right)
+    attributes = replace(scope, is_attribute=layout.finder(source), by_alt=True)
+    t, instruments = brackets.regressors_and_instruments(attributes, right)
     source = source.with_columns(scope.borrowed)
-    layout = replace(layout.resolved(source, t.variables), constants=t.has_intercept)
-    raw = layout.read(source, t.variables, response)
+    variables = [*dict.fromkeys(t.variables + (instruments.terms.variables if instruments else ()))]
+    layout = replace(layout.resolved(source, variables), constants=t.has_intercept)
+    raw = layout.read(source, variables, response)
     if case is not None and subset is not None:
         every = pd.Index(Source.of_frame(data).series(case).dropna().unique())
         raw = replace(raw, source=replace(raw.source, given_cases=every))
@@ -184,7 +197,8 @@ def from_choice_formula(
     )
     outcomes = (Factor.of_column(response.name),)
     t = t.without_intercept()
-    return assemble(Recipe(formula, outcomes, t, w, {}, *_origins(inputs), missing, layout), raw)
+    recipe = Recipe(formula, outcomes, t, w, {}, *_origins(inputs), missing, layout)
+    return assemble(replace(recipe, instruments=instruments), raw)
 
 
 def from_packed(
@@ -201,6 +215,8 @@ def from_packed(
     inputs: Inputs | None = None,
     subset: ArrayLike | None = None,
     missing: str = "none",
+    endogenous: ArrayLike | None = None,
+    instruments: ArrayLike | None = None,
 ) -> Design:
     """Build the design of choices 0 ... J-1 from attributes of shape (n, J * K) or (n, J, K).
 
@@ -213,6 +229,8 @@ def from_packed(
         The K attributes' names; by default ``x1`` ... ``xK``.
     constants : bool
         Whether the alternatives have constants.
+    endogenous, instruments : array, (n, J) or (n, J, K)
+        As in `from_arrays`.
     """
     source = Source.of_arrays({"endog": endog, "exog": exog, "w": w, "avail": avail}, subset)
     layout = layouts.Packed.of(np.shape(exog), n_alternatives, alternatives, base, names)
@@ -220,12 +238,34 @@ def from_packed(
     response = source.read(endog, str(getattr(endog, "name", None) or "y"))
     characteristics, w_terms = _characteristics(source, w)
     raw = layout.unpack(source, exog, avail, response)
-    raw = replace(raw, w=characteristics, keywords=_keywords(source, inputs))
-    outcomes, t = (Factor.of_column(response.name),), Terms.of_columns(raw.t)
-    return assemble(
-        Recipe(None, outcomes, t, w_terms, {}, *_origins(inputs), missing, layout, _frames(w=w)),
-        raw,
-    )
+    further = partial(arrays.further_attributes, layout, source, avail)
+    read, excluded, declared = _instrumented(raw.t, endogenous, instruments, further)
+    raw = replace(raw, t=read | excluded, w=characteristics, keywords=_keywords(source, inputs))
+    outcomes, t = (Factor.of_column(response.name),), Terms.of_columns(read)
+    layout = replace(layout, attributes=tuple(read))
+    recipe = Recipe(None, outcomes, t, w_terms, {}, *_origins(inputs), missing, layout)
+    return assemble(replace(recipe, named=_frames(w=w), instruments=declared), raw)
+
+
+def _instrumented(
+    t: dict[str, Column],
+    endogenous: ArrayLike | None,
+    instruments: ArrayLike | None,
+    read: Callable[[ArrayLike, str], dict[str, Column]],
+) -> tuple[dict[str, Column], dict[str, Column], Instruments | None]:
+    """Return the columns of all the regressors and of the instruments, and their roles."""
+    if endogenous is None and instruments is None:
+        return t, {}, None
+    if endogenous is None or instruments is None:
+        raise SpecificationError("endogenous= and instruments= go together: give both or neither.")
+    names = [endogenous] if isinstance(endogenous, str) else endogenous
+    if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+        names = pick(names, list(t))
+    else:
+        further = read(endogenous, "endogenous")
+        t, names = t | further, list(further)
+    excluded = read(instruments, "instruments")
+    return t, excluded, brackets.of_columns(list(t), names, list(excluded))
 
 
 def _characteristics(source: Source, w: ArrayLike | None) -> tuple[dict[str, Column], Terms | None]:

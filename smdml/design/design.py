@@ -74,6 +74,38 @@ class Regressors:
 
 
 @dataclass(frozen=True, eq=False)
+class Instruments:
+    """The names of the `endogenous` terms, and of the `excluded` ones that are their instruments.
+
+    Once fitted, `terms` builds the excluded columns alone. `predicts` says whether predictions
+    depend on them, so that new data must supply them.
+    """
+
+    terms: Terms
+    endogenous: tuple[str, ...]
+    excluded: tuple[str, ...]
+    predicts: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class FirstStage:
+    """The regressions of the `endogenous` columns (r, e, n), which have these `names`.
+
+    Their `regressors` are the exogenous ones and the instruments, which `excluded` names.
+    """
+
+    regressors: Regressors
+    endogenous: np.ndarray
+    names: tuple[str, ...]
+    excluded: tuple[str, ...]
+
+    def take(self, rows: np.ndarray) -> FirstStage:
+        """Return the same on some of the rows."""
+        regressors = replace(self.regressors, values=self.regressors.values[..., rows])
+        return replace(self, regressors=regressors, endogenous=self.endogenous[..., rows])
+
+
+@dataclass(frozen=True, eq=False)
 class Recipe:
     """How data become a design. It holds no row of them.
 
@@ -98,6 +130,7 @@ class Recipe:
         Whether the two outcomes are the ends of an interval, so that their NaN is data.
     averaged : dict
         The columns whose means within a unit are added, by side: "" for T, and "|" for W.
+    instruments : Instruments or None
     """
 
     formula: str | None
@@ -112,6 +145,18 @@ class Recipe:
     named: tuple[str, ...] = ()
     interval: bool = False
     averaged: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    instruments: Instruments | None = None
+
+    @property
+    def sides(self) -> list[Terms]:
+        """T, the further right-hand sides, and last any instruments."""
+        last = [self.instruments.terms] if self.instruments else []
+        return [self.t, *self.extra.values(), *last]
+
+    @property
+    def read(self) -> tuple[str, ...]:
+        """The variables of all the `sides`."""
+        return tuple(dict.fromkeys(name for side in self.sides for name in side.variables))
 
     @property
     def absorbed(self) -> dict[str, str]:
@@ -144,6 +189,8 @@ class Design:
     dropped : Dropped
     recipe, raw
         What is needed to build it again, on other rows or at other values.
+    first_stage : FirstStage or None
+        It stays as it was observed while a contrast or a counterfactual moves the regressors.
     """
 
     regressors: Regressors
@@ -154,6 +201,7 @@ class Design:
     recipe: Recipe
     raw: RawData
     dropped: Dropped = field(default_factory=Dropped)
+    first_stage: FirstStage | None = None
 
     def __len__(self) -> int:
         return len(self.raw)
@@ -298,4 +346,5 @@ class Design:
             outcomes=tuple(map(emptied, self.outcomes)),
             columns={key: values[none] for key, values in self.columns.items()},
             raw=raw,
+            first_stage=self.first_stage and self.first_stage.take(none),
         )

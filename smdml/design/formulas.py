@@ -6,6 +6,7 @@ import ast
 import builtins
 import copy
 import io
+import re
 import tokenize
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -43,14 +44,37 @@ def split(formula: str) -> tuple[str, str, str | None]:
                 if depth == 0 and token.string in ("~", "|"):
                     cuts.append(token.start[1])
     except (tokenize.TokenError, SyntaxError) as error:
-        raise SpecificationError(f"The formula {text!r} cannot be read: {error.args[0]}.") from None
+        cause = error.args[0]
+        if text.count("[") != text.count("]"):
+            cause = "a bracket is not closed. Instruments are written 'y ~ x + [d ~ z]'"
+        raise SpecificationError(f"The formula {text!r} cannot be read: {cause}.") from None
     parts = [text[a + 1 : b].strip() for a, b in zip([-1, *cuts], [*cuts, len(text)], strict=True)]
+    _refuse_foreign_instruments("".join(text[cut] for cut in cuts), parts)
     if [text[cut] for cut in cuts] not in (["~"], ["~", "|"]) or not all(parts):
         raise SpecificationError(
             f"The formula {text!r} must read 'Y ~ T' or 'Y ~ T | W', with one '~', at most one "
             "'|', and no part empty. For a logical or, write I(a | b)."
         )
     return parts[0], parts[1], parts[2] if len(parts) == 3 else None
+
+
+def _refuse_foreign_instruments(marks: str, parts: list[str]) -> None:
+    """Show our syntax for fixest's, ``y ~ x | fe | d ~ z``, for lfe's and for Stata's."""
+    stata = re.fullmatch(r"(.*?)\+?\s*(?<![\w.])\(([^()=]+)=([^()=]+)\)", parts[min(1, len(marks))])
+    if marks[:2] == "~|" and (last := re.fullmatch(r"[(\[]([^~]+)~([^~]+)[)\]]", parts[-1])):
+        marks, parts = marks + "~", [*parts[:-1], *map(str.strip, last.groups())]
+    elif stata:
+        marks, parts = "~|~", [parts[0], *map(str.strip, stata.groups())]
+    if marks not in ("~|~", "~||~"):
+        return
+    outcome, exogenous, *effects, endogenous, instruments = parts
+    before = "" if exogenous in ("", "1") else f"{exogenous} + "
+    factors = [name.strip() for part in effects if part != "0" for name in part.split("+")]
+    raise SpecificationError(
+        "Instruments go in brackets among the regressors, not as in fixest or Stata: write "
+        f"'{outcome} ~ {before}[{endogenous} ~ {instruments}]'"
+        + (f", with absorb={factors} for the fixed effects." if factors else ".")
+    )
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from smdml.design.matrices import Values, right_sides, undefined
 from smdml.design.means import with_means_of
 from smdml.design.raw import RawData
 from smdml.design.source import Source
+from smdml.design.stages import staged
 from smdml.design.terms import Terms
 from smdml.design.wording import count, listing
 from smdml.exceptions import DataError, SpecificationError
@@ -68,6 +70,7 @@ def new_design(
     avail: ArrayLike | None = None,
     inputs: Inputs | None = None,
     labels: Collection[str] = (),
+    instruments: ArrayLike | None = None,
 ) -> NewData:
     """Put new rows on the fitted terms, for prediction.
 
@@ -81,9 +84,14 @@ def new_design(
         Row inputs for the new rows. Others that predictions need are read as the fit read them.
     labels : names
         Further inputs to read, which say what unit a row belongs to.
+    instruments : array
+        For a model built from arrays, the new rows' instruments.
     """
     recipe = design.recipe
+    if recipe.instruments and not recipe.instruments.predicts:
+        recipe = replace(recipe, instruments=None)
     raw = _read_t(recipe, data, w, avail)
+    raw = replace(raw, t=raw.t | _read_instruments(recipe, raw.source, instruments, avail))
     given = {own: what for own, what in (inputs or {}).items() if what is not None}
     for key, origin in recipe.keywords.items():
         needed = recipe.inputs[key].predicts or key in (MUNDLAK.name, *labels)
@@ -123,7 +131,7 @@ def new_w(design: Design, data: ArrayLike) -> NewData:
         averaged = {"": (), "|": recipe.averaged["|"]}
     raw = RawData(source, {}, _read_w(recipe, source, data, True), {}, keywords)
     recipe = replace(recipe, t=Terms((), ()), extra={}, layout=None, averaged=averaged)
-    return _complete_rows(design, recipe, raw)
+    return _complete_rows(design, replace(recipe, instruments=None), raw)
 
 
 def counterfactual(
@@ -138,6 +146,8 @@ def counterfactual(
     recipe, fitted = design.recipe, design.raw
     if recipe.layout is None or fitted.available is None:
         raise SpecificationError("Counterfactual data are for models of choice among alternatives.")
+    if recipe.instruments:  # Each case keeps its fitted residual, so no instrument is read.
+        recipe = replace(recipe, instruments=None, averaged={})
     if recipe.formula is None:
         rows = _match(fitted.source, Source.of_arrays({"exog": data, "avail": avail}))
         assert isinstance(recipe.layout, Packed)
@@ -159,6 +169,9 @@ def counterfactual(
         )
     raw = replace(result.design.raw, w=fitted.w)
     changed = replace(result.design, w=design.w, columns=design.columns, recipe=recipe, raw=raw)
+    if design.first_stage:
+        regressors = changed.regressors.holding(design.regressors)
+        changed = replace(design, regressors=regressors, raw=raw, outcomes=())
     return Counterfactual(changed, _outside(fitted, raw))
 
 
@@ -170,11 +183,10 @@ def _read_t(
         if w is not None or avail is not None:
             raise SpecificationError("A formula's model reads W and availability from the frame.")
         source = Source.of_frame(data)
+        _require_instruments(recipe, source)
         if layout is not None:
-            return layout.read(source, recipe.variables, None)
-        return RawData(
-            source, {name: source.read(name, name) for name in recipe.variables}, {}, {}, {}
-        )
+            return layout.read(source, recipe.read, None)
+        return RawData(source, {name: source.read(name, name) for name in recipe.read}, {}, {}, {})
     if not isinstance(layout, Packed):
         data = _as_rows(data, recipe.variables)
     w = None if w is None or recipe.w is None else _as_rows(w, recipe.w.variables)
@@ -182,6 +194,31 @@ def _read_t(
     if isinstance(layout, Packed):
         return layout.unpack(source, data, avail, None)
     return RawData(source, _read_array(recipe, source, data, recipe.variables, "exog"), {}, {}, {})
+
+
+def _require_instruments(recipe: Recipe, source: Source) -> None:
+    known = {*recipe.variables, *source.names, *getattr(recipe.layout, "varying", ())}
+    if absent := [name for name in recipe.read if name not in known]:
+        raise DataError(
+            f"The new data have no column {listing(absent)}. New rows need their instruments, "
+            "since their first-stage residual enters the prediction."
+        )
+
+
+def _read_instruments(
+    recipe: Recipe, source: Source, given: ArrayLike | None, avail: ArrayLike | None
+) -> dict[str, Column]:
+    """Read the instruments of a model built from arrays."""
+    if recipe.formula is not None and given is not None:
+        raise SpecificationError("A formula's model reads its instruments from the frame.")
+    if recipe.formula is not None or recipe.instruments is None:
+        return {}
+    if given is None:
+        raise DataError("New rows need their first-stage residual: pass instruments= for them.")
+    names = recipe.instruments.excluded
+    if isinstance(recipe.layout, Packed):
+        return replace(recipe.layout, attributes=names).unpack(source, given, avail, None).t
+    return _read_array(recipe, source, _as_rows(given, names), names, "instruments")
 
 
 def _read_w(recipe: Recipe, source: Source, data: ArrayLike, is_w: bool) -> dict[str, Column]:
@@ -232,9 +269,12 @@ def _complete_rows(design: Design, recipe: Recipe, raw: RawData) -> NewData:
         raw = raw.take(defined)
         values, _ = _evaluate(recipe, raw)
     w = None if recipe.w is None else recipe.w.build(values.pop(), len(raw))
+    excluded = values.pop() if recipe.instruments else None
     regressors, extra = right_sides(recipe, raw, values)
     new = Design(regressors, extra, w, (), input_values(recipe, raw), recipe, raw)
-    return NewData(with_means_of(new, design), index, complete)
+    with_means = partial(with_means_of, fitted=design)
+    new = with_means(new) if excluded is None else staged(new, excluded, with_means)
+    return NewData(new, index, complete)
 
 
 def _without(gaps: Iterable[tuple[str, np.ndarray]], n: int) -> np.ndarray:
@@ -243,7 +283,7 @@ def _without(gaps: Iterable[tuple[str, np.ndarray]], n: int) -> np.ndarray:
 
 def _evaluate(recipe: Recipe, raw: RawData) -> tuple[list[Values], list[tuple[str, np.ndarray]]]:
     """Return each side's values, W's last, and the cases in which a factor has none."""
-    sides = [recipe.t, *recipe.extra.values()]
+    sides = recipe.sides
     for side in [*sides, recipe.w] if recipe.w else sides:
         for factor in side.factors:
             factor.require_rowwise()
@@ -311,7 +351,7 @@ def _reordered(raw: RawData, rows: np.ndarray) -> RawData:
 def _outside(fitted: RawData, new: RawData) -> dict[str, float]:
     shares = {}
     for name, column in fitted.t.items():
-        if column.kind == "number":
+        if column.kind == "number" and name in new.t:
             seen = fitted.spread(column.numbers(), np.nan)
             now = new.spread(new.t[name].numbers(), np.nan)
             low, high = np.fmin.reduce(seen, axis=1), np.fmax.reduce(seen, axis=1)

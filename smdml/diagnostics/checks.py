@@ -91,7 +91,7 @@ def _overlap(fit: DebiasedFit, names: pd.Index, design: Design, shown: Tensor) -
     if lost := list(names[(unsound := ~found.sound & shown).numpy()]):
         text = f"No valid interval exists for {listing(lost)}, shown before debiasing: {LOST}"
         text += _local_effects(design, lost)
-        yield Finding("lost", text, _where(design, poor[unsound].any(0).numpy()))
+        yield Finding("lost", text, where_in_w(design, poor[unsound].any(0).numpy()))
     if (weak := shown & found.sound & (shares > _POOR_ROWS) & (sampled < 1 - _EXTRAPOLATED)).any():
         yield Finding(
             "overlap",
@@ -100,12 +100,14 @@ def _overlap(fit: DebiasedFit, names: pd.Index, design: Design, shown: Tensor) -
             "rests on extrapolation and its interval is wider for it. Leave out those rows with "
             "subset=, or assume one value for all W with constant=."
             + _local_effects(design, list(names[weak.numpy()])),
-            _where(design, poor[shares.where(weak, 0).argmax()].numpy()),
+            where_in_w(design, poor[shares.where(weak, 0).argmax()].numpy()),
         )
 
 
 def _local_effects(design: Design, names: list[str]) -> str:
     """Name the effects that need less overlap, if one of the parameters is a treatment's."""
+    if design.first_stage:
+        return ""
     terms = (term for term, own in design.regressors.terms.items() if set(own) & set(names))
     for name in (name for term in terms for name in design.term_variables[term]):
         column = design.raw.t[name]
@@ -117,7 +119,7 @@ def _local_effects(design: Design, names: list[str]) -> str:
     return ""
 
 
-def _where(design: Design, marked: np.ndarray) -> str:
+def where_in_w(design: Design, marked: np.ndarray) -> str:
     """Name the cells or the range of the characteristic that best locates the `marked` rows."""
     best, text = 0.0, ""
     for name, column in design.raw.w.items() if marked.any() else ():

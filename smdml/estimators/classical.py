@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from smdml.estimators.base import Estimation, Estimator, Specification, Tick
+from smdml.estimators.instruments import in_two_steps
 from smdml.estimators.review import binding_bounds, review
 from smdml.findings import Finding
 from smdml.inference.classical import ClassicalFit
+from smdml.likelihood.control import ControlFunction
 from smdml.likelihood.newton import MAXITER, Array, Optimum, maximize, newton
 from smdml.numerics import own_threads
 
@@ -54,7 +56,9 @@ class Newton(Estimator):
 
     def search(self, specification: Specification) -> Optimum:
         """Return the point estimate."""
-        return specification.search(specification, self.start, self.maxiter)
+        staged = isinstance(specification.likelihood, ControlFunction)
+        search = in_two_steps if staged else specification.search
+        return search(specification, self.start, self.maxiter)
 
     def covariance(self, specification: Specification, optimum: Optimum) -> ClassicalFit:
         """Attach the covariance to the point estimate."""

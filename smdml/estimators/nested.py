@@ -12,6 +12,7 @@ from torch import Tensor
 from smdml.estimators.base import Specification
 from smdml.estimators.classical import Newton
 from smdml.estimators.review import refuse_separation
+from smdml.exceptions import SpecificationError
 from smdml.families.choice import LogitChoice, NestedChoice, NestedLevels
 from smdml.inference.classical import ClassicalFit
 from smdml.likelihood.constraints import Constraints
@@ -126,6 +127,8 @@ class TwoStep(Newton):
     maximises = False
 
     def search(self, specification: Specification) -> Optimum:
+        if specification.design.first_stage:
+            raise SpecificationError('method="sequential" takes no instruments. Leave it out.')
         likelihood, lambdas, logit = _from_logit(specification)
         start = logit if self.start is None else self.start
         for priority in _PRIORITIES:

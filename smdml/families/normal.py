@@ -49,6 +49,28 @@ class Normal(Family):
 
 
 @dataclass(frozen=True)
+class PooledNormal(Family):
+    """Least squares on each of a case's alternatives. ``y`` and ``eta`` are (J, n).
+
+    Both are zero for one that is not on offer. `offered` is the mean number that are.
+    """
+
+    sigma: float
+    offered: float
+    canonical = True
+
+    def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
+        return -0.5 * ((y - eta) / self.sigma).square().sum(0)
+
+    def start(self, y: Tensor) -> Tensor:
+        return y
+
+    def profile(self, y: Tensor, eta: Tensor, weights: Tensor) -> PooledNormal:
+        variance = (y - eta).square().sum(0) @ weights / weights.sum()
+        return PooledNormal(math.sqrt(variance / self.offered), self.offered)
+
+
+@dataclass(frozen=True)
 class CensoredNormal(Family):
     """A normal outcome that is recorded at its limit when it falls beyond it.
 

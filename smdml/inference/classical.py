@@ -50,8 +50,8 @@ class ClassicalFit(Fit):
         elif robust:
             estimate = sampling.statistic(theta, _influence(optimum, likelihood, constraints))
         else:
-            root = _bread(optimum, likelihood, constraints) * math.sqrt(sampling.inflation)
-            estimate = Statistic(theta, theta, root)
+            root = likelihood.model_root(theta, _bread(optimum, likelihood, constraints))
+            estimate = Statistic(theta, theta, root * math.sqrt(sampling.inflation))
         estimate = estimate.compressed() if robust else estimate
         return cls(likelihood, constraints, sampling, optimum, estimate, optimum.llf)
 
@@ -93,9 +93,9 @@ def _bread(optimum: Optimum, likelihood: Likelihood, constraints: Constraints) -
 
 
 def _influence(optimum: Optimum, likelihood: Likelihood, constraints: Constraints) -> Tensor:
-    bread = _bread(optimum, likelihood, constraints)
-    scores = likelihood.compact.score_obs(torch.from_numpy(optimum.theta))
-    return likelihood.weights.sum() * bread @ (bread.T @ scores)
+    theta, bread = torch.from_numpy(optimum.theta), _bread(optimum, likelihood, constraints)
+    steps = likelihood.carried(theta, bread, likelihood.weights.sum() * bread)
+    return steps @ (bread.T @ likelihood.compact.score_obs(theta))
 
 
 def _jackknife(
@@ -109,7 +109,7 @@ def _jackknife(
     each, size = near.observed_information(theta), bread.shape[1]
     own = theta.new_zeros(clusters.count, size, size)
     for rows in even_slices(len(near), max(2**20 // bread.numel(), 16)):
-        matrices = each.matrices(rows, bread) * near.weights[rows, None, None]
+        matrices = each.jacobian(rows, bread) * near.weights[rows, None, None]
         own.index_add_(0, sampling.clusters[rows], matrices)
     steps = torch.linalg.pinv(own.sum(0) - own, atol=1e-8) @ scores[..., None]
     return bread @ steps[..., 0].T * math.sqrt(1 - 1 / clusters.count)

@@ -20,6 +20,7 @@ from smdml.inference.inverse import InverseNetworks
 from smdml.inference.nuisances import HeldOut
 from smdml.inference.regression import Regression
 from smdml.inference.remainder import Remainder
+from smdml.inference.stages import StagedBalance
 from smdml.likelihood.information import Information
 from smdml.likelihood.quantity import Decided, Target, target_gradient
 from smdml.numerics import COSTLY_VALUES, cached_rows, join_chunks
@@ -90,7 +91,7 @@ class Correction:
 
         given_w = Regression.on(features, units.sampling.weights, tuning.regression_penalty)
         penalty = _penalty(held_out, inverse.scale * outputs, tuning)
-        balance = _balance(held_out, root, held_out.information, features, penalty)
+        balance = _balance(held_out, root, held_out.information, features, penalty, given_w)
         balances = [balance] if tuning.balance else []
         if tuning.observed_balance and not units.likelihood.canonical:
             # Out of fold, θ̂'s noise would pass for a wrong likelihood, so networks are averaged.
@@ -282,10 +283,15 @@ def _penalty(held_out: HeldOut, entries: Tensor, tuning: Tuning) -> float:
 
 
 def _balance(
-    held_out: HeldOut, root: Matrices, information: Information, features: Tensor, penalty: float
+    held_out: HeldOut,
+    root: Matrices,
+    information: Information,
+    features: Tensor,
+    penalty: float,
+    given_w: Regression | None = None,
 ) -> Balance:
     axes, varying = held_out.coordinates.axes, held_out.coordinates.varying
-    matrices = partial(information.matrices, axes=axes)
+    matrices = partial(information.jacobian, axes=axes)
     hessians = cached_rows(matrices, len(features), axes.numel(), COSTLY_VALUES)
 
     def directions(rows: slice) -> Tensor:
@@ -294,4 +300,7 @@ def _balance(
         return root(rows)[:, :, varying:]
 
     weights = held_out.partition.weights
-    return Balance(features, hessians, directions, weights, varying, penalty, held_out.absorbed)
+    parts = features, hessians, directions, weights, varying, penalty, held_out.absorbed
+    if len(stages := information.members(axes)) == 1:
+        return Balance(*parts)
+    return StagedBalance(*parts, stages=stages, root=root, given_w=given_w)

@@ -43,13 +43,19 @@ class InverseNetworks:
     ) -> InverseNetworks:
         """Learn from each unit's expected `information`, less what `absorbed` factors explain."""
         factors = information.factors(coordinates.axes, trainer.generator)
+        stages = information.members(coordinates.axes)
+        # With absorbed effects, each stage has one factor, and its first coordinate is g(W).
+        levels = torch.stack([own[0] for own in stages])
+        is_level = (torch.arange(coordinates.size).to(levels) == levels[:, None])[..., None]
         if absorbed is not None:
-            factors = _less_further_effects(factors, absorbed, trainer)
+            factors = _less_further_effects(factors, levels, absorbed, trainer)
         factors = for_batches(factors)
         tuning = trainer.tuning
         scale, limit = tuning.output_scale, tuning.log_scale_limit
         varying = coordinates.varying
-        entries = _entries(varying, coordinates.size).to(factors.device)
+        entries = torch.cat(
+            [own[_entries(int((own < varying).sum()), len(own))] for own in stages], 1
+        )
         above, column = entries
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
@@ -61,7 +67,8 @@ class InverseNetworks:
             left = left * log_scale.exp()
             if absorbed is not None:
                 runs, weights = Segments.runs(absorbed[0, rows]), trainer.weights[rows]
-                left = _within(left, factor[:, :1], runs, weights)
+                intercept = (factor * is_level).sum(1, keepdim=True)
+                left = left.where(is_level, _within(left, intercept, runs, weights))
             return (0.5 * left.square().sum(0) - log_scale).sum(0)
 
         settings, stop = (
@@ -82,21 +89,27 @@ class InverseNetworks:
 
 
 def _within(columns: Tensor, intercept: Tensor, groups: Segments, weights: Tensor) -> Tensor:
-    """Take each group's effect out of all but the first of the `columns` (1, r, b).
+    """Take each group's effect out of the `columns` (s, r, b) of each stage.
 
-    An effect acts as the `intercept` (1, 1, b) does. Its own column would be left with nothing.
+    An effect acts as the `intercept` (s, 1, b) does, whose own column is left with nothing.
     """
     pulled = weights * intercept
-    effects = groups.sums(pulled * columns[:, 1:]) / groups.sums(pulled * intercept).add(1e-12)
-    return torch.cat([columns[:, :1], columns[:, 1:] - intercept * groups.spread(effects)], 1)
+    effects = groups.sums(pulled * columns) / groups.sums(pulled * intercept).add(1e-12)
+    return columns - intercept * groups.spread(effects)
 
 
-def _less_further_effects(factors: Tensor, absorbed: Tensor, trainer: Trainer) -> Tensor:
-    """Take the factors after the first out of the regressors, as no batch could estimate them."""
-    intercept, others = factors[0, 0].double().clamp_min(1e-10), factors[0, 1:].double()
-    levels = Factors(absorbed, trainer.weights * intercept**2)
-    others = others - intercept * levels.further_effects(others / intercept, trainer.x)
-    return torch.cat([factors[0, :1], others.float()])[None]
+def _less_further_effects(
+    factors: Tensor, levels: Tensor, absorbed: Tensor, trainer: Trainer
+) -> Tensor:
+    """Take the factors after the first out of the regressors, since no batch could learn them."""
+    for own, level in zip(factors, levels.tolist(), strict=True):
+        intercept = own[level].double().clamp_min(1e-10)
+        others = own.any(1).index_fill_(0, levels, False)
+        within = Factors(absorbed, trainer.weights * intercept**2)
+        own[others] -= (
+            intercept * within.further_effects(own[others] / intercept, trainer.x)
+        ).float()
+    return factors
 
 
 def _parts(outputs: Tensor, varying: int, limit: float) -> tuple[Tensor, Tensor]:

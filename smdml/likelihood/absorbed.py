@@ -100,19 +100,22 @@ class AbsorbedLikelihood(Likelihood):
         """Take the first factor out of each run of rows, and hold the others' effects fixed."""
         plain = self.plain
         if len(self.codes) > 1:
-            effects = cast(Tensor, self._solved(theta).effects)
-            _, score, curvature = self._derivatives(plain.indices(theta)[0] + effects)
-            working = effects + score / curvature.clamp_min(1e-3 * curvature.mean())
-            further = Factors(self.codes, curvature).further_effects(working[None], x)
-            plain = replace(plain, indices=plain.indices.plus(further[0]))
+            plain = replace(plain, indices=plain.indices.plus(self.further_effects(theta, x)))
         single, groups = plain.map(for_batches), self.groups
 
         def loglike(theta: Tensor, rows: Tensor) -> Tensor:
-            return self._within(single[rows], theta, Segments.runs(take_rows(groups, rows)))
+            return self.within(single[rows], theta, Segments.runs(take_rows(groups, rows)))
 
         return loglike
 
-    def _within(self, plain: IndexLikelihood, theta: Tensor, groups: Segments) -> Tensor:
+    def further_effects(self, theta: Tensor, x: Tensor) -> Tensor:
+        """Return the effects (n,) of the factors after the first, net of the inputs `x` (d, n)."""
+        effects = cast(Tensor, self._solved(theta).effects)
+        _, score, curvature = self._derivatives(self.plain.indices(theta)[0] + effects)
+        working = effects + score / curvature.clamp_min(1e-3 * curvature.mean())
+        return Factors(self.codes, curvature).further_effects(working[None], x)[0]
+
+    def within(self, plain: IndexLikelihood, theta: Tensor, groups: Segments) -> Tensor:
         """Return each row's log-likelihood, with an effect taken out of each of the `groups`."""
         eta = plain.indices(theta)
         return plain.family.loglike(plain.y, eta + _effect(plain, eta[0].detach(), groups))

@@ -30,13 +30,13 @@ class ConditionalLikelihood(AbsorbedLikelihood):
 
     estimates_effects = False
 
-    def _within(self, plain: IndexLikelihood, theta: Tensor, groups: Segments) -> Tensor:
+    def within(self, plain: IndexLikelihood, theta: Tensor, groups: Segments) -> Tensor:
         return _loglike(plain, plain.indices(theta)[0], groups)
 
     def loglikeobs(self, theta: Tensor) -> Tensor:
         values = torch.empty_like(self.weights)
         for rows, groups in self._chunks():
-            values[rows] = self._within(self.plain[rows], _at(theta, rows), groups)
+            values[rows] = self.within(self.plain[rows], _at(theta, rows), groups)
         return values
 
     def totals(self, theta: Tensor) -> tuple[Tensor, ...]:
@@ -44,7 +44,7 @@ class ConditionalLikelihood(AbsorbedLikelihood):
             part = self.plain[chunk[0]]
             with torch.enable_grad():
                 at = theta.detach().requires_grad_()
-                value = self._within(part, at, chunk[1]) @ part.weights
+                value = self.within(part, at, chunk[1]) @ part.weights
                 (score,) = torch.autograd.grad(value, at, create_graph=True)
                 rows = [torch.autograd.grad(own, at, retain_graph=True)[0] for own in score]
             return value.detach(), score.detach(), torch.stack(rows)

@@ -40,6 +40,14 @@ class Information:
         half = axes.T @ pullback(self.inner(units))
         return (axes.T @ pullback(half.transpose(0, 1))).permute(2, 0, 1).contiguous()
 
+    def jacobian(self, units: slice, axes: Tensor) -> Tensor:
+        """Return minus the derivative of the scores: `matrices`, unless there are two stages."""
+        return self.matrices(units, axes)
+
+    def members(self, axes: Tensor) -> list[Tensor]:
+        """Return the columns of `axes` (p, r) that belong to each stage; here there is one."""
+        return [torch.arange(axes.shape[1], device=axes.device)]
+
     def factors(self, axes: Tensor, generator: torch.Generator) -> Tensor:
         """Return R (rank, r, n) in float32, with R′R equal to `matrices`, or so on average."""
         count, n = self.indices.count, len(self.indices)

@@ -135,6 +135,17 @@ class Likelihood(ABC):
         single = self.map(for_batches)
         return lambda theta, rows: single[rows].loglikeobs(theta)
 
+    def carried(self, theta: Tensor, bread: Tensor, steps: Tensor) -> Tensor:
+        """Add to `steps` (p, ·) in θ what those of a first stage do to the stage after it.
+
+        `bread` is a root of the inverse information.
+        """
+        return steps
+
+    def model_root(self, theta: Tensor, bread: Tensor) -> Tensor:
+        """Return a root of the estimate's covariance if the model is right, given the `bread`."""
+        return bread
+
     def with_family(self: Self, family: Family) -> Self:
         """Return the likelihood with its family at another scale."""
         return replace(self, family=family)  # type: ignore[type-var]

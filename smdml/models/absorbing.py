@@ -80,7 +80,7 @@ class Absorbing(Model):
         """Refuse regressors of which the effects leave nothing, alone or together."""
         side, fixed = self.design.regressors, self._roles()[1]
         start = torch.zeros(len(self.parameters.names), dtype=torch.float64)
-        near = self.likelihood.around(start)
+        near = Absorbing._as_fitted(self, self._plain).around(start)
         assert isinstance(near, IndexLikelihood)
         within = near.indices.blocks[0].values.numpy()[:, : len(side.names)]
         within = within - within.mean(2, keepdims=True) * self._has_level

@@ -51,7 +51,7 @@ class Model(Definition):
     """The base of every model: ``Model(endog, exog, w=None, ...)``, or `from_formula`.
 
     With arrays no intercept is added. The keywords are those of `from_formula`, with arrays in
-    place of column names.
+    place of column names. ``endogenous=`` and ``instruments=`` take the place of its brackets.
     """
 
     title: ClassVar[str]
@@ -212,9 +212,14 @@ class Model(Definition):
             *check(record, record.labels),
             *compared,
         )
-        for finding in findings:
+        record = model._reviewed(replace(record, findings=findings))
+        for finding in record.findings:
             finding.warn()
-        return model.results_class(replace(record, findings=findings))
+        return model.results_class(record)
+
+    def _reviewed(self, record: Record) -> Record:
+        """Return the record of a new fit, with any number that this model distrusts marked lost."""
+        return record
 
     def _classical_on(self, design: Design) -> Results:
         return self._from_design(design, self.keywords | {"constant": None}).fit()
@@ -252,7 +257,7 @@ class Model(Definition):
         return likelihood.value(torch.from_numpy(optimum.theta))
 
     def _null_likelihood(self) -> IndexLikelihood:
-        return self.likelihood_of(self.design)
+        return self._plain
 
     def _vector(self, params: ArrayLike, keyword: str) -> Array:
         """Return all of θ, given the parameters that are reported."""

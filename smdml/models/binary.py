@@ -15,6 +15,7 @@ from smdml.likelihood.conditional import ConditionalLikelihood
 from smdml.models.absorbing import Absorbing
 from smdml.models.base import LINEAR, Model
 from smdml.models.definition import Keywords
+from smdml.models.instrumented import Instrumented
 from smdml.results.discrete import BinaryResults
 from smdml.targets.context import Outcome
 
@@ -43,7 +44,7 @@ class BinaryModel(Model):
         return Response(self._varied(column.binary()))
 
 
-class Logit(BinaryModel, Absorbing):
+class Logit(BinaryModel, Instrumented, Absorbing):
     """P(y = 1) = 1 / (1 + exp(−t′β − offset)). The outcome holds 1/0, True/False or yes/no.
 
     Parameters
@@ -91,7 +92,7 @@ class Logit(BinaryModel, Absorbing):
         super()._build(design, keywords)
 
 
-class Probit(BinaryModel):
+class Probit(BinaryModel, Instrumented):
     """P(y = 1) = Φ(t′β + offset). The outcome holds 1/0, True/False or yes/no.
 
     Parameters

@@ -11,8 +11,8 @@ from smdml import design as designs
 from smdml.design import Design, Response
 from smdml.families.choice import LogitChoice
 from smdml.likelihood.newton import Array
-from smdml.models.base import Model
 from smdml.models.definition import Keywords
+from smdml.models.instrumented import Instrumented
 from smdml.results.discrete import CategoricalResults
 from smdml.targets.context import Outcome
 
@@ -20,7 +20,7 @@ _FORMULA_KEYWORDS = ("case", "alt", "avail", "varying", "alternatives", "base")
 _PACKED_KEYWORDS = ("n_alternatives", "avail", "alternatives", "base", "names", "constants")
 
 
-class ConditionalLogit(Model):
+class ConditionalLogit(Instrumented):
     """Choice among alternatives: Pⱼ ∝ exp(Vⱼ), with Vⱼ = αⱼ + xⱼ′β.
 
     A formula reads long or wide data. ``ConditionalLogit(y, T, w)`` takes choices 0 … J−1 and

@@ -20,6 +20,7 @@ from smdml.likelihood.newton import Array
 from smdml.models.absorbing import Absorbing
 from smdml.models.base import Model
 from smdml.models.definition import Keywords
+from smdml.models.instrumented import Instrumented
 from smdml.results.continuous import MeanResults
 from smdml.targets.context import Outcome
 
@@ -63,7 +64,7 @@ class CountModel(Model):
         return offset if exposure is None else np.log(exposure) + (0 if offset is None else offset)
 
 
-class Poisson(CountModel, Absorbing):
+class Poisson(CountModel, Instrumented, Absorbing):
     """Poisson regression: E[y] = exposure · exp(t′β + offset).
 
     The outcome need not be whole, as in the Poisson pseudo-likelihood, whose errors are "HC0".

@@ -58,6 +58,8 @@ class Definition(Storable, LikelihoodModel):
     inputs: ClassVar[tuple[RowInput, ...]] = ()
     #: Its other keywords, and their defaults.
     defaults: ClassVar[Mapping[str, object]] = {}
+    #: Whether regressors may be endogenous.
+    takes_instruments: ClassVar[bool] = False
     _from_arrays: ClassVar[Callable[..., Design]] = staticmethod(designs.from_arrays)
     _from_formula: ClassVar[Callable[..., Design]] = staticmethod(designs.from_formula)
 
@@ -93,6 +95,7 @@ class Definition(Storable, LikelihoodModel):
         ----------
         formula : str
             T holds the regressors, and W the characteristics that every parameter may depend on.
+            Endogenous regressors stand in brackets with their instruments: ``x + [d ~ z1 + z2]``.
         data : DataFrame
         subset : mask or row labels
         missing : {"drop", "raise"}
@@ -149,6 +152,10 @@ class Definition(Storable, LikelihoodModel):
         own = {**_RESTRICTIONS, **cls.defaults, **given}
         reading = cls._reading(own, formula)
         reading["inputs"] = cls._given_inputs(own)
+        staged = {key: own.pop(key) for key in ("endogenous", "instruments") if key in own}
+        if staged and formula:
+            raise SpecificationError("A formula names its instruments in brackets: 'y ~ [d ~ z]'.")
+        reading |= staged
         for name in own.keys() - {*_RESTRICTIONS, *cls.defaults}:
             known = cls._known(formula)
             hint = suggestion(name, known) or f" It takes {', '.join(known)}."
@@ -182,6 +189,11 @@ class Definition(Storable, LikelihoodModel):
         return [*cls.defaults, *cls.row_inputs(), *_RESTRICTIONS, "subset", "missing"]
 
     def _build(self, design: Design, keywords: Keywords) -> None:
+        if design.first_stage and not self.takes_instruments:
+            raise SpecificationError(
+                f"{type(self).__name__} takes no instruments. The models that do are ols, logit, "
+                "probit, tobit, poisson, clogit and nlogit."
+            )
         self.design, self.keywords = design, keywords
         self.response = self._read_response()
         self.family, self.parameters = self._family(), self._parameters()
@@ -229,7 +241,7 @@ class Definition(Storable, LikelihoodModel):
     def _plain(self) -> IndexLikelihood:
         return self._likelihood(self.design, self.response.values)
 
-    def likelihood_of(self, design: Design) -> IndexLikelihood:
+    def likelihood_of(self, design: Design) -> Likelihood:
         """Return the likelihood on the fitted rows, or on others with a stand-in outcome.
 
         It holds no absorbed effect.

@@ -19,6 +19,7 @@ from smdml.likelihood.newton import Array
 from smdml.models.absorbing import Absorbing
 from smdml.models.base import Model
 from smdml.models.definition import Keywords
+from smdml.models.instrumented import Instrumented
 from smdml.results.continuous import IntervalResults, OLSResults, TobitResults
 from smdml.targets.context import Outcome
 
@@ -26,7 +27,7 @@ _KINDS = ("Left-censored", "Uncensored", "Right-censored", "In an interval")
 _UNCENSORED_ROWS = 0.1
 
 
-class OLS(Absorbing):
+class OLS(Instrumented, Absorbing):
     """Least squares: y = t′β + e.
 
     The likelihood is the normal one, with σ profiled out. Classical errors divide by n − k, with
@@ -41,6 +42,7 @@ class OLS(Absorbing):
     title = "OLS"
     results_class = OLSResults
     methods = {"newton": LeastSquares}
+    _structural = True
 
     def _family(self) -> Normal:
         return Normal(float(self.response.values.std()))
@@ -52,7 +54,7 @@ class OLS(Absorbing):
         return super().hessian(params) + 2 * np.outer(score, score) / total
 
 
-class Tobit(Model):
+class Tobit(Instrumented):
     """Censored regression: y* = t′β + σe with e normal, and y is y* held within its limits.
 
     Parameters

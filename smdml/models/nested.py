@@ -86,14 +86,15 @@ class NestedLogit(ConditionalLogit):
         own = super()._parameters()
         first = len(self.design.regressors.names)
         slopes = {term: at for term, at in own.terms.items() if term not in self.ancillary}
-        return Parameters(own.names, slopes | {"lambda": list(range(first, len(own.names)))})
+        lambdas = list(range(first, first + len(self.ancillary)))
+        return replace(own, terms=slopes | {"lambda": lambdas})
 
     def _ancillary_indices(self, first: int) -> list[int]:
         return [first + self.ancillary.index(name) for name in self.lambdas.values()]
 
     @property
     def _is_lambda(self) -> Mask:
-        return np.arange(len(self.parameters.names)) >= len(self.design.regressors.names)
+        return np.isin(np.arange(len(self.parameters.names)), self.parameters.terms["lambda"])
 
     def _own_constraints(self) -> Constraints:
         low = np.where(self._is_lambda, LEAST_LAMBDA, -np.inf)

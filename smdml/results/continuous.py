@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels.stats.contrast import ContrastResults
 
 from smdml.families.corners import LogitShare
+from smdml.results.anderson_rubin import TwoStageResults
 from smdml.results.fitted import Results
 
 
@@ -48,10 +49,10 @@ class FractionalResults(MeanResults):
         return facts + self.record.estimator.facts
 
 
-class OLSResults(MeanResults):
+class OLSResults(MeanResults, TwoStageResults):
     """Least squares, with the statistics of statsmodels' OLS. With W they are out of fold."""
 
-    _kept = {**Results._kept, "ssr": "ssr", "rsquared": "rsquared", "constant": "_constant"}
+    _kept = {**TwoStageResults._kept, "ssr": "ssr", "rsquared": "rsquared", "constant": "_constant"}
 
     @cached_property
     def ssr(self) -> float:

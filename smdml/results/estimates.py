@@ -199,7 +199,7 @@ class Estimates(Storable, LikelihoodModelResults, LikelihoodResultsWrapper):
 
     def _restrictions(self, hypothesis: Hypothesis) -> tuple[Array, Array]:
         matrix, null = hypotheses.restrictions(hypothesis, self._names)
-        if lost := self.bse.index[matrix.any(0) & np.isinf(self.bse)].tolist():
+        if lost := self.bse.index[matrix.any(0) & ~self._estimate.sound.numpy()].tolist():
             raise IdentificationError(
                 f"{lost} has no valid standard error, so it cannot be tested."
             )

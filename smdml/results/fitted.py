@@ -18,6 +18,7 @@ from smdml.inference.statistic import Statistic
 from smdml.results import terms
 from smdml.results.diagnostics import check_coverage, diagnostics
 from smdml.results.hypotheses import Array
+from smdml.results.instruments import InstrumentedResults
 from smdml.results.record import Record
 from smdml.results.summary import Report
 from smdml.results.target import Derivable, Exponentiated, TargetResults, labelled
@@ -41,7 +42,7 @@ def _method(
     return method
 
 
-class Results(Derivable):
+class Results(InstrumentedResults):
     """A fitted model. With W, `params` holds the debiased averages E[θ(W)].
 
     Everything follows from the `record`, but for any `statistics` that have outlived the rows.
@@ -50,7 +51,10 @@ class Results(Derivable):
     """
 
     #: Cached statistics that need the rows and outlive them, under their keys in a saved file.
-    _kept: ClassVar[Mapping[str, str]] = {"llnull": "llnull"}
+    _kept: ClassVar[Mapping[str, str]] = {
+        "llnull": "llnull",
+        "overidentification": "_overidentification",
+    }
 
     def __init__(
         self, record: Record, statistics: Mapping[str, float | Array] | None = None
@@ -144,8 +148,8 @@ class Results(Derivable):
 
     @property
     def llr_pvalue(self) -> float:
-        """Its p-value; NaN with W, clusters or sampling weights, under which it is not χ²."""
-        if self.has_w or self.n_groups or self.record.weighted:
+        """Its p-value; NaN with W, clusters, sampling weights or instruments: it is not χ²."""
+        if self.has_w or self.n_groups or self.record.weighted or self.model.design.first_stage:
             return math.nan
         return float(stats.chi2.sf(self.llr, self.df_model))
 
@@ -222,8 +226,10 @@ class Results(Derivable):
             return self.eform()._report(alpha, joint)
         record = self.record
         facts = record.sample_facts() + self._summary_rows() + self._fit_facts()
+        facts += self._instrument_facts()
         tables = [self._table(alpha, joint), *self._summary_tables(alpha)]
         notes = record.parameter_notes() + record.estimator.notes + self._summary_notes()
+        notes += self._instrument_notes()
         return Report(
             f"{self.model.title} Results", facts, tables, notes + record.closing_notes(joint)
         )

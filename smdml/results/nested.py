@@ -81,6 +81,7 @@ class NestedResults(CategoricalResults):
             "with W": self.has_w,
             "with sampling weights": self.record.weighted,
             "with clusters": self.n_groups,
+            "with instruments": self.model.design.first_stage,
             "for the sequential estimate": not self.record.estimator.maximises,
             "where fixed= or bounds= leave out the logit, or nothing else": not self._free
             or not all(limits.low[k] <= 1 <= limits.high[k] for k in self._positions),

@@ -103,7 +103,7 @@ class Record(Context):
         design = self.model.design
         facts = [
             ("Dep. Variable", design.response_name),
-            ("Method", self.estimator.label),
+            ("Method", self._method),
             ("No. Cases" if design.alternatives else "No. Observations", f"{self.nobs:.12g}"),
             ("Covariance Type", self.cov_type + ", jackknife" * self.fit.sampling.jackknife),
         ]
@@ -116,6 +116,12 @@ class Record(Context):
                 name = design.recipe.keywords[key]
                 facts.append((label, name if isinstance(name, str) else "yes"))
         return facts
+
+    @property
+    def _method(self) -> str:
+        if self.model.design.first_stage is None or self.has_w:
+            return self.estimator.label
+        return "2SLS" if self.estimator.small_sample else "Control function"
 
     def panel_facts(self) -> dict[str, str]:
         """Return the absorbed factors and Mundlak's unit; empty text where there is none."""

@@ -18,6 +18,7 @@ from smdml.inference.fit import Fit
 from smdml.inference.nuisances import Units
 from smdml.models.base import Model
 from smdml.results.fitted import Results
+from smdml.results.instruments import FirstStageResults
 from smdml.results.record import Record
 from smdml.results.target import Exponentiated, TargetResults
 
@@ -32,6 +33,8 @@ def describe(item: object) -> Document:
     """Return the parts of a model, results or a target; each holds those of the one before."""
     if isinstance(item, Exponentiated):
         return describe(item._logs) | {"exponentiated": True}
+    if isinstance(item, FirstStageResults):
+        return describe(item.source) | {"first_stage": item.name}
     if isinstance(item, TargetResults):
         return describe(item.source) | {"target": item.found}
     if not isinstance(item, Results):
@@ -57,6 +60,8 @@ def rebuild(document: Document) -> Model | Results | TargetResults:
         return model
     record = Record(model, fit_of(model, document), **document["record"])
     results = model.results_class(record, document["statistics"])
+    if "first_stage" in document:
+        return results.first_stage[document["first_stage"]]
     if "target" not in document:
         return results
     target = TargetResults(results, document["target"])
@@ -67,6 +72,8 @@ def fit_of(model: Model, document: Document) -> Fit:
     """Return the document's fit, on the likelihood of its `model`."""
     saved = dict(document["fit"])
     likelihood = model.likelihood.with_family(saved.pop("family"))
+    if model.design.first_stage:  # The first stages' scales follow from the data.
+        likelihood = likelihood.profiled(torch.from_numpy(saved["optimum"].theta))
     if "predictor" not in saved:
         other = document.get("maximised")
         return ClassicalFit(

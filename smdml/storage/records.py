@@ -7,7 +7,7 @@ raise `archive.VERSION`, and translate older documents in `migrations`.
 from __future__ import annotations
 
 from smdml.design.columns import Column
-from smdml.design.design import Design, Recipe, Regressors
+from smdml.design.design import Design, FirstStage, Instruments, Recipe, Regressors
 from smdml.design.factors import Factor
 from smdml.design.inputs import RowInput
 from smdml.design.layouts import Long, Packed, Wide
@@ -89,14 +89,16 @@ RECORDS: dict[str, tuple[type, str]] = {
     # The design
     "block": (TermColumns, "term names factors contrasts"),
     "column": (Column, "name values kind levels missing"),
-    "design": (Design, "regressors extra w outcomes columns recipe raw dropped"),
+    "design": (Design, "regressors extra w outcomes columns recipe raw dropped first_stage"),
     "dropped": (Dropped, "total by_variable zero_weight uninformative"),
     "factor": (Factor, f"{_FACTOR} rowwise"),
+    "first stage": (FirstStage, "regressors endogenous names excluded"),
+    "instruments": (Instruments, "terms endogenous excluded predicts"),
     "long": (Long, f"{_LAYOUT} case alt avail"),
     "packed": (Packed, f"{_LAYOUT} attributes"),
     "recipe": (
         Recipe,
-        "formula outcomes t w extra inputs keywords missing layout named interval averaged",
+        "formula outcomes t w extra inputs keywords missing layout named interval averaged instruments",
     ),
     "regressors": (Regressors, "values positions names terms"),
     "parameters": (Parameters, "names terms groups hidden"),

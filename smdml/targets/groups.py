@@ -21,6 +21,7 @@ from smdml.inference.fit import dual_basis
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import Target, parameters
 from smdml.targets.context import Context, Quantities
+from smdml.targets.instruments import guarded
 from smdml.targets.user_functions import UserFunction, user_target
 
 #: A column's name, a list of names, or a value for each row.
@@ -91,6 +92,8 @@ class Grouping:
         Rows count in proportion to any `emphasis` (n,), on which `among` must have been called.
         """
         found = self.context.fit.average(f, self.basis, self.of_w, emphasis)
+        if self.context.design.first_stage:
+            found = guarded(self.context, found, f, self.basis)
         return found[torch.arange(len(found.value)).view(self.size, -1).T.ravel()]
 
     @property

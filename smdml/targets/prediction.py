@@ -12,6 +12,7 @@ from torch import Tensor
 
 from smdml.design import Design, new_design, new_w
 from smdml.design.absorption import largest_first
+from smdml.design.arrays import with_endogenous
 from smdml.design.columns import ArrayLike, ColumnLike
 from smdml.design.inputs import OFFSET
 from smdml.design.means import same_unit
@@ -42,6 +43,7 @@ def predict(
     **inputs
         Values in place of the columns that the model names, such as ``exposure=`` or ``left=``.
         A Weibull's survival and hazard are at ``time=``, by default each row's own.
+        A model built from arrays takes the new rows' ``endogenous=`` and ``instruments=``.
     """
 
     def theta(new: Design | None) -> Tensor:
@@ -61,6 +63,9 @@ def predicted(
     given: Mapping[str, ColumnLike | None],
 ) -> pd.Series | pd.DataFrame:
     """Return `predict` for any `theta`, a function of the new design or of None for the fitted."""
+    given = dict(given)
+    exog = with_endogenous(exog, given.pop("endogenous", None))
+    instruments = given.pop("instruments", None)
     (chosen, inputs), design = chosen_outcome(model, which, given), model.design
     if exog is None:
         design.require_data()
@@ -72,7 +77,9 @@ def predicted(
         values = likelihood.outcome(chosen.method, theta(None)).numpy()
     else:
         data, inputs = design.frame if exog is None else exog, {**chosen.inputs, **inputs}
-        new = new_design(design, data, w, avail=avail, inputs=inputs, labels=factors)
+        new = new_design(
+            design, data, w, avail=avail, inputs=inputs, labels=factors, instruments=instruments
+        )
         index, known, rows = new.index, torch.zeros(len(chosen.labels) or 1, 0), new.design
         if len(rows):
             rows = _with_effects(model, theta, rows) if factors else rows

@@ -19,6 +19,7 @@ from smdml.findings import Finding
 from smdml.inference.propensity import propensity
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import Target
+from smdml.targets.compliers import among_compliers
 from smdml.targets.context import Context, Quantities, outcome_and_design
 from smdml.targets.groups import Grouping, Groups
 from smdml.targets.outcomes import difference, outcome
@@ -29,6 +30,7 @@ _AMONG = {
     "treated": "among the treated",
     "untreated": "among the untreated",
     "overlap": "weighted by p(1 - p), where p is the propensity score",
+    "compliers": "among compliers",
 }
 #: Overlap is poor once this share of the rows that are averaged over has no counterparts.
 _POOR_ROWS = 0.05
@@ -111,16 +113,21 @@ def treatment_effect(
     ----------
     treatment
         The variable's name. It changes in every term that it enters.
-    among : {"all", "treated", "untreated", "overlap"}
+    among : {"all", "treated", "untreated", "overlap", "compliers"}
         Whom to average over. The treated have the row's level, and the untreated the base level.
         "overlap" weights each row by p(1 − p), where p is the probability of treatment given W and
         the other regressors. Each needs treated and untreated rows only where its weights lie.
+        "compliers" are those whom a binary instrument moves. With an instrument, the others assume
+        that people do not select on their gains.
     which, by, **inputs
         As in `get_margeff`.
     """
     among = pick([among], list(_AMONG))[0]
     chosen, design = outcome_and_design(context, which, inputs)
     treatments, grouping = Treatment.all_of(design, treatment), Grouping.of(context, by)
+    if among == "compliers":
+        own = treatments[0]
+        return among_compliers(grouping, own.variable.name, own.label, own.sides(design))
     notes: list[str | Finding] = [f"The change in {chosen.description}, {_AMONG[among]}."]
     emphases: list[Tensor | None] = [None] * len(treatments)
     if among != "all":
