@@ -26,9 +26,8 @@ def check_order(design: Design) -> None:
             "that is exogenous out of the brackets."
         )
     outcomes = {name for factor in design.recipe.outcomes for name in factor.variables}
-    if design.formula and outcomes <= set(instruments.terms.variables) - set(
-        design.recipe.variables
-    ):
+    excluded = set(instruments.terms.variables) - set(design.recipe.variables)
+    if design.formula and outcomes <= excluded:
         raise IdentificationError(f"The outcome {design.response_name!r} cannot be an instrument.")
 
 
@@ -80,7 +79,7 @@ def check_continuous(design: Design, title: str) -> None:
     discrete += [name for name, x in columns.items() if np.isin(x, (x.min(), x.max())).all()]
     if discrete:
         raise SpecificationError(
-            f"The endogenous regressor {discrete[0]!r} is binary or categorical. A control function "
-            f"is valid in {title} only for a continuous one. Fit ols, whose two-stage least squares "
-            'holds for any, and ask it for treatment_effect(among="compliers").'
+            f"The endogenous regressor {discrete[0]!r} is binary or categorical. A control "
+            f"function is valid in {title} only for a continuous one. Fit ols, whose two-stage "
+            'least squares holds for any, and ask it for treatment_effect(among="compliers").'
         )

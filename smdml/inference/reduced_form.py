@@ -66,7 +66,7 @@ def _by_least_squares(fit: Fit) -> Statistic:
     own, excluded = likelihood.stages > 0, list(likelihood.excluded)
     root = inverse_root(-torch.from_numpy(fit.optimum.hessian)[own][:, own])
     regressions, values, influences = _regressions(likelihood.around(theta), theta), [], []
-    for stage, factor in zip(regressions, (theta[likelihood.endogenous], 1), strict=True):
+    for stage, factor in zip(regressions, (float(theta[likelihood.endogenous]), 1.0), strict=True):
         step = root @ (root.T @ (stage.score_obs(theta)[own] @ weights))
         scores = stage.score_obs(theta.masked_scatter(own, theta[own] + step))[own]
         values.append((factor * theta[own] + step)[excluded])

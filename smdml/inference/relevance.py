@@ -103,7 +103,7 @@ class Strength:
         return not self._z(mean, influence) > self.tuning.weak_f**0.5
 
     def weak_part(self, rows: Tensor) -> Tensor | None:
-        """Return the largest part of the `rows` in which it is weak, and weaker than in the rest."""
+        """Return the largest part of the `rows` where it is weak, and weaker than in the rest."""
         for share in sorted(self.tuning.weakest_shares, reverse=True):
             cut = self.predicted[rows].kthvalue(max(int(share * rows.sum()), 1)).values
             part = rows & (self.predicted <= cut)

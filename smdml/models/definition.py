@@ -152,7 +152,9 @@ class Definition(Storable, LikelihoodModel):
         own = {**_RESTRICTIONS, **cls.defaults, **given}
         reading = cls._reading(own, formula)
         reading["inputs"] = cls._given_inputs(own)
-        staged = {key: own.pop(key) for key in ("endogenous", "instruments") if key in own}
+        staged: Keywords = {
+            key: own.pop(key) for key in ("endogenous", "instruments") if key in own
+        }
         if staged and formula:
             raise SpecificationError("A formula names its instruments in brackets: 'y ~ [d ~ z]'.")
         reading |= staged

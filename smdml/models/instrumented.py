@@ -64,12 +64,12 @@ class Instrumented(Model):
         return replace(own, names=names, terms=terms, hidden=(*own.hidden, *hidden))
 
     def _check_identification(self) -> None:
+        super()._check_identification()
         if (stage := self.design.first_stage) is None:
-            return super()._check_identification()
+            return
         first = np.arange(len(self.parameters.names)) >= self._controls[0]
         if not self.constraints.varying[self.parameters.shown | ~first].any():
             self.constraints = replace(self.constraints, constant=self.constraints.constant | first)
-        super()._check_identification()
         exclusion.check_instruments(self.design, bool(self.constraints.varying.any()))
         if self.design.recipe.absorbed:
             self._check_absorbed_instruments(stage)
@@ -96,8 +96,8 @@ class Instrumented(Model):
 
     def _hold_redundant_controls(self) -> None:
         """Hold at zero a control that others add up to, as with schooling, experience and age."""
-        residuals = self._staged.residuals(torch.from_numpy(self._first_estimates))
-        residuals = residuals.transpose(0, 1).flatten(1).numpy()
+        found = self._staged.residuals(torch.from_numpy(self._first_estimates))
+        residuals = found.transpose(0, 1).flatten(1).numpy()
         held = np.zeros(len(self.parameters.names), bool)
         held[list(self._controls)] = _explained(residuals, residuals)
         self.constraints = self.constraints.holding(held, np.zeros(len(held)))

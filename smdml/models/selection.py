@@ -19,6 +19,7 @@ from smdml.findings import Finding
 from smdml.inference.fit import Fit
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.indexed import IndexLikelihood
+from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Array
 from smdml.models.base import Model
 from smdml.models.definition import Keywords
@@ -67,7 +68,7 @@ class Heckman(Model):
         """Return NaN: without regressors, nothing but the outcome's skew would identify ρ."""
         return math.nan
 
-    def likelihood_of(self, design: Design) -> IndexLikelihood:
+    def likelihood_of(self, design: Design) -> Likelihood:
         if design is not self.design and UNKNOWN.name in design.columns:
             raise DataError(
                 f"{self._unknown_regressors()}, so no average over all rows is known. The "

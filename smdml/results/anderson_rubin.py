@@ -71,8 +71,6 @@ class AndersonRubin:
 
     @property
     def _law(self) -> stats.rv_continuous:
-        if math.isinf(self.df):
-            return stats.chi2(self._size, scale=1 / self._size)
         return stats.f(self._size, self.df)
 
 
@@ -106,10 +104,11 @@ class TwoStageResults(Results):
     @property
     def _test(self) -> AndersonRubin | None:
         value, covariance = self._reduced_form[0], self._reduced_form[1:]
-        if not is_measurable(self.fit.sampling, size := len(value) // 2):
+        if not is_measurable(sampling := self.fit.sampling, size := len(value) // 2):
             return None
-        if (groups := self.fit.sampling.degrees_of_freedom) is None:
-            return AndersonRubin(value, covariance, self.df_resid - size + 1)
+        if (groups := sampling.degrees_of_freedom) is None:
+            df = self.df_resid - size + 1
+            return AndersonRubin(value, covariance * self.nobs / df / sampling.inflation, df)
         # Hotelling's law: with few clusters, each further instrument costs a degree of freedom.
         return AndersonRubin(value, covariance * groups / (groups - size + 1), groups - size + 1)
 
@@ -156,10 +155,8 @@ class TwoStageResults(Results):
             return report
         pieces = self.anderson_rubin(self._level(alpha, joint))
         shown = " and ".join(f"[{low:.4g}, {high:.4g}]" for low, high in pieces)
-        note = (
-            f"The interval and p-value of {self._robust_row} are Anderson and Rubin's. Their set "
-            f"is {shown or 'empty: the instruments contradict one another, so no interval is given'}."
-        )
+        shown = shown or "empty: the instruments contradict one another"
+        note = f"The Anderson-Rubin set, which gives {self._robust_row} its interval, is {shown}."
         return Report(report.title, report.facts, report.tables, [note, *report.notes])
 
     def _fit_facts(self) -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ from smdml.likelihood.quantity import parameters
 from smdml.results import plots
 from smdml.results.target import Derivable, TargetResults, labelled
 from smdml.targets.context import Quantities
-from smdml.targets.groups import by
+from smdml.targets.groups import Grouping, by
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,7 +61,8 @@ def plot_theta(
     x = column.numbers()
     pieces = int(np.clip(fit.sampling.effective_size**0.2 - 2, 1, 6))
     grid, basis, on_grid = _spline(x, pieces)
-    curve = fit.average(parameters([position]), basis, of_w).map(lambda value: value @ on_grid)
+    grouping = Grouping(self.record, basis, of_w, list(map(str, range(len(basis)))))
+    curve = grouping.average(parameters([position])).map(lambda value: value @ on_grid)
     points = TargetResults(self, Quantities(curve, [f"{name} at {x!r}" for x in grid.tolist()], ""))
     band = pd.concat([points.params, points.conf_int(alpha, joint=True)], axis=1)
     band = band.reindex(points.found.rows).set_axis(grid)

@@ -98,7 +98,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "packed": (Packed, f"{_LAYOUT} attributes"),
     "recipe": (
         Recipe,
-        "formula outcomes t w extra inputs keywords missing layout named interval averaged instruments",
+        "formula outcomes t w extra inputs keywords missing layout named interval "
+        "averaged instruments",
     ),
     "regressors": (Regressors, "values positions names terms"),
     "parameters": (Parameters, "names terms groups hidden"),

@@ -25,8 +25,8 @@ def among_compliers(
 ) -> Quantities:
     """Return E[π(W) β(W)] / E[π(W)]: the instrument's effect on the outcome, over that on take-up.
 
-    It needs the instrument to be strong only on average, or within each group. `sides` holds the
-    rows with the treatment, and without.
+    It needs the instrument to be strong only on average, or within each group. `sides` holds
+    the rows with the treatment, and without.
     """
     context = grouping.context
     _check(context.design, variable)
@@ -42,7 +42,9 @@ def among_compliers(
         "The change in the outcome among compliers, whose treatment the instrument changes. It "
         "assumes that the instrument moves no one the other way."
     ]
-    return grouping.table(found.map(lambda value: step * value), [label], "Treatment Effects", notes)
+    return grouping.table(
+        found.map(lambda value: step * value), [label], "Treatment Effects", notes
+    )
 
 
 def _ratio(grouping: Grouping) -> Statistic:
@@ -66,7 +68,7 @@ def _check(design: Design, variable: str) -> None:
     used = [design.term_variables[term] for term in instruments.endogenous]
     if used != [(variable,)] or len(stage.names) > 1 or len(stage.excluded) > 1:
         raise SpecificationError(
-            f"among='compliers' needs one binary treatment and one binary instrument, as in {form}. "
+            f"among='compliers' needs one binary treatment and one binary instrument: {form}. "
             f"This fit has {listing(stage.names)}, with the instruments {listing(stage.excluded)}."
         )
     if len(np.unique(design.raw.t[variable].values)) > 2:
