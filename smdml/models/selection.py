@@ -18,7 +18,6 @@ from smdml.families.selection import SelectedNormal
 from smdml.findings import Finding
 from smdml.inference.fit import Fit
 from smdml.likelihood.constraints import Constraints
-from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Array
 from smdml.models.base import Model
