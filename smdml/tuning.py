@@ -159,6 +159,14 @@ class Tuning:
     propensity_penalties: tuple[float, float] = (1e-6, 0.5)
     #: A treated row has next to no controls like it where its propensity is within this of one.
     certain_treatment: float = 0.02
+    #: Decisions are learnt on so many folds in a circle, each from the half behind it. More would
+    #: raise that half only from 4/9 towards 1/2.
+    one_way_folds: int = 9
+    #: Their networks train for so many checks at 4,000 rows, times this power of the size. A
+    #: held-out loss would let each fold's outcomes choose its own decision.
+    decision_checks: tuple[float, float] = (30, 0.15)
+    #: A price is sought on a grid of so many points, and then by so many halvings of its step.
+    price_search: tuple[int, int] = (25, 8)
 
     # Soundness
 

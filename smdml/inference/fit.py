@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -79,6 +79,11 @@ class Fit(ABC):
     def features(self) -> Tensor:
         """Functions of W (n, F), scaled for a ridge penalty near one. Without W there are none."""
         return self.sampling.weights.new_empty(len(self.likelihood), 0)
+
+    @cached_property
+    def learnt(self) -> dict[int, object]:
+        """The one-way folds of each seed, kept since every decision can use the same."""
+        return {}
 
     def plugged_in(
         self, f: Target, basis: Tensor | None, emphasis: Tensor | None = None

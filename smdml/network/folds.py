@@ -73,3 +73,27 @@ class Folds:
             return take_rows(outputs.mean(0).transpose(0, 1).flatten(1), place)
 
         return predict
+
+
+@dataclass(frozen=True)
+class OneWayFolds(Folds):
+    """Folds in a circle, of which network k trains on the half behind fold k, and predicts that.
+
+    The `count` is odd, so that of any two folds just one has learnt from the other.
+    """
+
+    @property
+    def held(self) -> int:
+        return 1
+
+    @property
+    def behind(self) -> int:
+        """How many folds each network trains on."""
+        return self.count // 2
+
+    def trains_on(self, rows: slice | Tensor) -> Iterator[Tensor]:
+        codes = self.codes[rows]
+        return ((k - 1 - codes) % self.count < self.behind for k in range(self.count))
+
+    def training_sums(self, sums: Tensor) -> Tensor:
+        return torch.stack([sums.roll(1 + lag, 0) for lag in range(self.behind)]).sum(0)

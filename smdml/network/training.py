@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count as counting
 from itertools import islice
 
 import torch
@@ -57,44 +58,62 @@ class Trainer:
             return self._in_runs()[:most]
         return torch.arange(0, n := len(self.weights), 1 + n // most, device=self.x.device)
 
+    def batch_size(self, outputs: int) -> int:
+        """Return how many rows each network sees in a step."""
+        return min(self._full_batch, max(_BATCH_VALUES // outputs, _LEAST_BATCH))
+
     def train(
         self, loss: Loss, outputs: int, settings: Network, gain: float, patience: int
     ) -> Stack:
         """Return the networks from the time when their pooled held-out loss was least.
 
-        What is checked and returned is a moving average of the weights, over half a pass through
-        the rows and later over more, which takes out the noise of large steps. Training stops once
-        the total loss has not fallen by `gain` in `patience` checks.
+        Training stops once the total loss has not fallen by `gain` in `patience` checks.
         """
-        n = len(self.weights)
-        batch = min(max(n // 40, _LEAST_BATCH), math.isqrt(13 * n) + _LEAST_BATCH, _LARGEST_BATCH)
-        epoch = max(n // batch, 20)
-        batch = min(batch, max(_BATCH_VALUES // outputs, _LEAST_BATCH))
-        task_rows = min(_TASK_ROWS, _TASK_VALUES // outputs)
-        if self.folds.count * batch >= _SHARED_ROWS:
-            task_rows = min(task_rows, math.ceil(self.folds.count / 2) * batch)
-        start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
-        optimizer = Optimizer(start, settings, self.irrelevance, self.size, self.tuning)
-        average, batches = optimizer.flat.clone(), self._batches(batch)
-        averaged, held_out = start.viewing(average), self._held_out_loss(loss, outputs, task_rows)
-        best, least = average.clone(), held_out(averaged)
-        milestone, last_gain = least, 0
+        held_out = self._held_out_loss(loss, outputs, self._task_rows(outputs))
         # What is left to gain biases an average by its size over √n.
         gain *= max(math.sqrt(self.size / 8000), 1) / self.size
-        for check in range(1, _MOST_CHECKS):
+        course = self.course(loss, outputs, settings)
+        best = next(course)
+        milestone = least = held_out(best)
+        last_gain = 0
+        for check, stack in zip(range(1, _MOST_CHECKS), course, strict=False):
+            if (current := held_out(stack)) < least:
+                best, least = stack, current
+            if current < milestone - gain:
+                milestone, last_gain = current, check
+            if check - last_gain >= patience:
+                break
+        return best
+
+    def course(self, loss: Loss, outputs: int, settings: Network) -> Iterator[Stack]:
+        """Train for ever, and yield the networks before training and then at each check.
+
+        They are a moving average of the weights, over half a pass through the rows and later over
+        more, which takes out the noise of large steps.
+        """
+        epoch, task_rows = max(len(self.weights) // self._full_batch, 20), self._task_rows(outputs)
+        start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
+        optimizer = Optimizer(start, settings, self.irrelevance, self.size, self.tuning)
+        average, batches = optimizer.flat.clone(), self._batches(self.batch_size(outputs))
+        for check in counting(1):
+            yield start.viewing(average.clone())
             for rows in islice(batches, min(epoch // 2, 20 + epoch // 10)):
                 optimizer.step(self._gradient(optimizer.stack, loss, rows, task_rows))
                 average.lerp_(optimizer.flat, 1 / max(epoch / 2, optimizer.steps / 5.5))
             self.tick()
             if check >= self.tuning.first_adaptation:
-                optimizer.adapt(averaged)
-            if (current := held_out(averaged)) < least:
-                best, least = average.clone(), current
-            if current < milestone - gain:
-                milestone, last_gain = current, check
-            if check - last_gain >= patience:
-                break
-        return start.viewing(best)
+                optimizer.adapt(start.viewing(average))
+
+    @property
+    def _full_batch(self) -> int:
+        n = len(self.weights)
+        return min(max(n // 40, _LEAST_BATCH), math.isqrt(13 * n) + _LEAST_BATCH, _LARGEST_BATCH)
+
+    def _task_rows(self, outputs: int) -> int:
+        batch, most = self.batch_size(outputs), min(_TASK_ROWS, _TASK_VALUES // outputs)
+        if self.folds.count * batch >= _SHARED_ROWS:
+            return min(most, math.ceil(self.folds.count / 2) * batch)
+        return most
 
     def _gradient(self, stack: Stack, loss: Loss, rows: Tensor, task_rows: int) -> Tensor:
         """Return the flat gradient of each network's total loss on its own `rows` (K, b)."""

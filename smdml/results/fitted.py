@@ -16,14 +16,25 @@ from smdml.diagnostics.heterogeneity import test_heterogeneity
 from smdml.exceptions import SpecificationError
 from smdml.inference.statistic import Statistic
 from smdml.results import terms
+from smdml.results.decisions import OptimalPrice, PolicyValue, SortedEffects
 from smdml.results.diagnostics import check_coverage, diagnostics
 from smdml.results.hypotheses import Array
 from smdml.results.instruments import InstrumentedResults
 from smdml.results.record import Record
 from smdml.results.summary import Report
-from smdml.results.target import Derivable, Exponentiated, TargetResults, labelled
+from smdml.results.target import Derivable, Exponentiated, TargetResults, labelled, labelled_as
 from smdml.results.theta_plot import plot_theta
-from smdml.targets import choices, effects, groups, margins, prediction, treatments
+from smdml.targets import (
+    choices,
+    effects,
+    groups,
+    margins,
+    prediction,
+    prices,
+    rules,
+    sorting,
+    treatments,
+)
 from smdml.targets.context import Quantities
 
 P = ParamSpec("P")
@@ -72,6 +83,9 @@ class Results(InstrumentedResults):
     elasticities = labelled(effects.elasticities)
     margins = labelled(margins.margins)
     treatment_effect = labelled(treatments.treatment_effect)
+    sorted_effects = labelled_as(SortedEffects, sorting.sorted_effects)
+    policy_value = labelled_as(PolicyValue, rules.policy_value)
+    optimal_price = labelled_as(OptimalPrice, prices.optimal_price)
     shares = labelled(choices.shares)
     wtp = labelled(choices.wtp)
     welfare = labelled(choices.welfare)

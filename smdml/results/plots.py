@@ -95,6 +95,50 @@ def levels(theta: pd.Series, name: str, band: pd.DataFrame, label: str, ax: Axes
     return _with_legend(ax)
 
 
+def ranked(panels: Mapping[str, pd.DataFrame], label: str, effect: str, ax: Axes | None) -> Axes:
+    """Draw the effect in each sorted group, for each summary frame in `panels`."""
+    ax = ax or _new_axes(1, 3.4)[0]
+    for k, (name, frame) in enumerate(panels.items()):
+        value, low, high = frame.iloc[:, [0, 4, 5]].to_numpy().T
+        places = 1 + np.arange(len(frame))
+        shift, style = 0.4 * (k + 0.5) / len(panels) - 0.2, _POINTS | _style(k, len(panels))
+        style["fmt"] = style.pop("marker")
+        whiskers, legend = [value - low, high - value], _literal(name) or f"Estimate and {label}"
+        ax.errorbar(places + shift, value, yerr=whiskers, label=legend, **style)
+    ax.axhline(0, color=_GREY, linewidth=0.8, linestyle="--", zorder=0)
+    ax.set(xticks=places, xlabel="Group, by rising predicted effect")
+    ax.set(xlim=(0.5, len(places) + 0.5), ylabel=f"Effect of {_literal(effect)}")
+    return _with_legend(ax)
+
+
+def profits(
+    bands: Mapping[str, pd.DataFrame], best: pd.DataFrame, price: str, label: str, ax: Axes | None
+) -> Axes:
+    """Draw profit against a uniform price, for each band of a value and its limits on a grid.
+
+    `best` has a row for each: the best price, its profit, and that of personalised prices.
+    """
+    ax = ax or _new_axes(1, 3.4)[0]
+    for k, (name, band) in enumerate(bands.items()):
+        value, low, high = band.to_numpy().T
+        style, (at, uniform, personalised) = _style(k, len(bands)), best.iloc[k]
+        shade = {"color": style["color"], "alpha": 0.18, "linewidth": 0}
+        legends = [_literal(name), None, None] if name else ["Uniform price", label, "Personalised"]
+        ax.plot(band.index, value, color=style["color"], linewidth=1.6, label=legends[0])
+        ax.fill_between(band.index, low, high, label=legends[1], **shade)
+        ax.axhline(
+            personalised, color=style["color"], linewidth=1, linestyle="--", label=legends[2]
+        )
+        ax.plot(at, uniform, markersize=5, **style)
+    ax.set(xlabel=_literal(price), ylabel="Expected profit a customer")
+    return _with_legend(ax)
+
+
+def _style(k: int, count: int) -> dict[str, Any]:
+    """Tell series k of so many from the others, in grey too."""
+    return {"color": _INK if count == 1 else f"C{k}", "marker": "osD^v"[k % 5]}
+
+
 _POINTS: dict[str, Any] = {"fmt": "o", "color": _INK, "markersize": 4.5, "linewidth": 1.2}
 
 

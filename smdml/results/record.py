@@ -13,9 +13,11 @@ from statsmodels.base.data import ModelData
 from smdml.design import Response
 from smdml.design.inputs import MUNDLAK
 from smdml.estimators.base import Estimator, Specification
+from smdml.estimators.debiased import Debiased
 from smdml.findings import OF_AVERAGES, Finding
 from smdml.inference.sampling import Sampling
 from smdml.inference.statistic import Statistic
+from smdml.network.settings import Network
 from smdml.targets.context import Context, Structure
 
 
@@ -62,6 +64,11 @@ class Record(Context):
         """The labels of the independent draws: clusters, or else rows."""
         rows = self.design.index
         return rows if self.clusters is None else pd.Index(self.clusters)
+
+    @property
+    def training(self) -> tuple[Network, int]:
+        own = self.estimator
+        return (own.network, own.seed) if isinstance(own, Debiased) else super().training
 
     @property
     def weighted(self) -> bool:

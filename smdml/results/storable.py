@@ -35,6 +35,7 @@ class Storable:
 
     def __init_subclass__(cls) -> None:
         """Make every method and property independent of the caller's mode of torch."""
+        super().__init_subclass__()
         for name, member in list(vars(cls).items()):
             if isinstance(member, FunctionType):
                 setattr(cls, name, with_autograd(member))

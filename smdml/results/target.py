@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, wraps
-from typing import Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from smdml.targets.context import Context, Quantities
 from smdml.targets.user_functions import Returned, named_rows
 
 P = ParamSpec("P")
+Kind = TypeVar("Kind", bound="TargetResults")
 Function = Callable[[NamedColumns], Returned]
 
 
@@ -90,11 +91,7 @@ class TargetResults(Derivable):
     def __init__(self, source: Derivable, found: Quantities) -> None:
         # A copy, so that removing the data of either leaves the other whole.
         self._source, self.record, self.found = copy.copy(source), source.record, found
-        self.quantities, self.groups, self.title = (
-            list(found.names),
-            list(found.groups),
-            found.title,
-        )
+        self.quantities, self.title = list(found.names), found.title
         self.notes = [f"Warning: {n}" if isinstance(n, Finding) else n for n in found.notes]
         finite = found.statistic.value.isfinite() & found.statistic.root.isfinite().all(1)
         if names := np.compress(~finite & found.statistic.sound, found.rows).tolist():
@@ -113,6 +110,11 @@ class TargetResults(Derivable):
     @property
     def source(self) -> Derivable:
         return self._source
+
+    @property
+    def groups(self) -> list[str]:
+        """The labels of the groups in ``by=``."""
+        return list(self.found.groups)
 
     @cached_property
     def _estimate(self) -> Statistic:  # type: ignore[override]
@@ -163,12 +165,10 @@ class TargetResults(Derivable):
     def _panels(
         self, frame: pd.DataFrame, names: str | Sequence[str] | None
     ) -> dict[str, pd.DataFrame]:
-        if not self.groups:
+        if not (groups := list(self.found.groups)):
             return {self.title: frame.loc[pick(names, self._names)]}
         return {
-            name: frame.reindex([f"{name} | {group}" for group in self.groups]).set_axis(
-                self.groups
-            )
+            name: frame.reindex([f"{name} | {group}" for group in groups]).set_axis(groups)
             for name in pick(names, self.quantities)
         }
 
@@ -198,17 +198,24 @@ def labelled(
     target: Callable[Concatenate[Context, P], Quantities],
 ) -> Callable[Concatenate[Derivable, P], TargetResults]:
     """Return a function of `smdml.targets` as a method of results, which warns of its findings."""
+    return labelled_as(TargetResults, target)
+
+
+def labelled_as(
+    kind: type[Kind], target: Callable[Concatenate[Context, P], Quantities]
+) -> Callable[Concatenate[Derivable, P], Kind]:
+    """Return `labelled`, for a method that gives its own `kind` of results."""
 
     @wraps(target)
-    def method(self: Derivable, /, *args: P.args, **keywords: P.kwargs) -> TargetResults:
+    def method(self: Derivable, /, *args: P.args, **keywords: P.kwargs) -> Kind:
         found = target(self.record, *args, **keywords)
-        results = TargetResults(self, found)
+        results = kind(self, found)
         for note in (*found.notes, found.left_out):
             if isinstance(note, Finding):
                 note.warn()
         return results
 
-    target.__annotations__["return"] = "TargetResults"  # as help() and the manual show it
+    target.__annotations__["return"] = kind.__name__  # as help() and the manual show it
     return method
 
 

@@ -17,6 +17,7 @@ from smdml.inference.debiased import DebiasedFit
 from smdml.inference.fit import Fit
 from smdml.inference.nuisances import Units
 from smdml.models.base import Model
+from smdml.results.decisions import results_of
 from smdml.results.fitted import Results
 from smdml.results.instruments import FirstStageResults
 from smdml.results.record import Record
@@ -64,7 +65,7 @@ def rebuild(document: Document) -> Model | Results | TargetResults:
         return results.first_stage[document["first_stage"]]
     if "target" not in document:
         return results
-    target = TargetResults(results, document["target"])
+    target = results_of(results, document["target"])
     return Exponentiated(target) if "exponentiated" in document else target
 
 

@@ -10,6 +10,7 @@ from smdml.design.columns import Column
 from smdml.design.design import Design, FirstStage, Instruments, Recipe, Regressors
 from smdml.design.factors import Factor
 from smdml.design.inputs import RowInput
+from smdml.design.interventions import Variable
 from smdml.design.layouts import Long, Packed, Wide
 from smdml.design.parameters import Parameters, Response
 from smdml.design.raw import Dropped, RawData
@@ -55,6 +56,11 @@ from smdml.network.scaling import Curve, Levels, Scaling, Step, Wave
 from smdml.network.settings import Network
 from smdml.network.stack import Layers, Modules
 from smdml.targets.context import Quantities
+from smdml.targets.decisions import Reading
+from smdml.targets.prices import PriceList
+from smdml.targets.rules import Rule
+from smdml.targets.sorting import Ranking
+from smdml.targets.treatments import Treatment
 
 #: Classes that are saved as their tag.
 KINDS: dict[str, type] = {
@@ -135,9 +141,16 @@ RECORDS: dict[str, tuple[type, str]] = {
     "constraints": (Constraints, "low high constant ordered"),
     "finding": (Finding, "kind text detail"),
     "optimum": (Optimum, "theta llf hessian converged iterations at_bound diverging"),
-    "quantities": (Quantities, "statistic names title notes groups local"),
+    "quantities": (Quantities, "statistic names title notes groups local decision"),
     "sampling": (Sampling, "weights counts clusters crossed strata inflation jackknife"),
     "statistic": (Statistic, "value plugin root lost subtracted"),
+    # Decisions
+    "price list": (PriceList, "values reading variable cost within curve"),
+    "ranking": (Ranking, "values reading treatment cuts"),
+    "reading": (Reading, "which position inputs"),
+    "rule": (Rule, "values reading treatment cost worth given"),
+    "treatment": (Treatment, "label variable base level"),
+    "variable": (Variable, "name alternative"),
     # The estimators. The tuning is no part of a file.
     "debiased": (Debiased, "classical seed n_folds n_rep network device n_jobs"),
     "least squares": (LeastSquares, "start maxiter"),

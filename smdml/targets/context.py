@@ -19,6 +19,7 @@ from smdml.inference.debiased import DebiasedFit
 from smdml.inference.fit import Fit
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.likelihood import Likelihood
+from smdml.network.settings import Network
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,11 @@ class Context:
     def has_w(self) -> bool:
         return isinstance(self.fit, DebiasedFit)
 
+    @property
+    def training(self) -> tuple[Network, int]:
+        """The settings and the seed of the fit's networks."""
+        return Network(), 0
+
     def debiased(self, what: str) -> DebiasedFit:
         """Return the fit, or say that `what` needs one with W."""
         if not isinstance(self.fit, DebiasedFit):
@@ -116,11 +122,19 @@ class Context:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """What is decided for each fitted row: `values` (n,), which go when the data are removed."""
+
+    values: np.ndarray | None
+
+
+@dataclass(frozen=True)
 class Quantities:
     """What a target found, ready to be labelled.
 
     With `groups`, the `statistic` holds each of the `names` for every group in turn. A `local`
     target has had its own checks, so the fit's warnings about averages over everyone are not its.
+    The numbers may be the value of a `decision`.
     """
 
     statistic: Statistic
@@ -129,6 +143,7 @@ class Quantities:
     notes: Sequence[str | Finding] = ()
     groups: Sequence[str] = ()
     local: bool = False
+    decision: Decision | None = None
 
     @property
     def rows(self) -> list[str]:
