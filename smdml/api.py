@@ -16,6 +16,7 @@ from smdml.models.corners import FractionalLogit, TwoPart
 from smdml.models.count import NegativeBinomial, Poisson, ZeroInflatedPoisson
 from smdml.models.custom import CustomModel
 from smdml.models.linear import OLS, IntervalRegression, Tobit
+from smdml.models.mixed import MixedLogit
 from smdml.models.multinomial import MNLogit
 from smdml.models.nested import NestedLogit
 from smdml.models.ordered import OrderedLogit, OrderedProbit
@@ -42,6 +43,7 @@ __all__ = [
     "IntervalRegression",
     "Logit",
     "MNLogit",
+    "MixedLogit",
     "NegativeBinomial",
     "NestedLogit",
     "Network",

@@ -199,3 +199,65 @@ class Tuning:
     weaker_z: float = 3.0
     #: A part needs so many rows, or clusters, for its standard error to mean something.
     least_part: int = 30
+
+
+class Simulation:
+    """The constants of the mixed logit, with W or without. docs/mixed.md has the method."""
+
+    #: The draws are multiplied by this until the estimates move by less than so many standard
+    #: errors. The last number's own error is then under half of that.
+    growth, enough = 4, 0.2
+    #: Beyond so many, waiting longer is no remedy, and a warning says what error is left.
+    most_draws = 2**15
+    #: That warning comes at this many standard errors, which adds 6% to the variance.
+    tolerable = 0.25
+    #: The sequences of choices that give each person's expected information. Their noise averages
+    #: out over people, and adds little to the variance of the balance.
+    sequences = 16
+    #: The draws for the gradient of an outcome, whose noise averages out over cases.
+    gradient_draws = 16
+    #: A spread is zero if that costs less log-likelihood than this: a seventh of a standard error.
+    negligible = 0.01
+    #: The search starts with each taste adding this standard deviation to differences in utility,
+    #: and with this spread in the logarithm of a lognormal one.
+    first_spread = 0.5
+    #: A spread is not identified if it, or its standard error, adds this standard deviation to
+    #: differences in utility, beside which the logit's own noise is nothing.
+    boundless = 30.0
+    #: The conditional logit contradicts a lognormal's sign from this z on.
+    contrary = 1.96
+
+    @staticmethod
+    def posterior_tails(signs: tuple[int, ...]) -> list[tuple[float, float]]:
+        """The scale and stretch of the draws in each taste, which is lognormal if it has a sign.
+
+        Posteriors are skewed, and a lognormal's has a plateau where the taste is nil. Long tails
+        cost precision in each dimension, so many dimensions share them.
+        """
+        normal, logs = 0.5 / len(signs) ** 0.5, max(sum(map(abs, signs)), 1) ** 0.5
+        return [(0.75 + 0.25 / logs, 0.8 / logs) if sign else (0.75, normal) for sign in signs]
+
+    @staticmethod
+    def prior_tails(signs: tuple[int, ...]) -> list[tuple[float, float]]:
+        """The same for predictions. A lognormal's mean, and its inverse's, lie far in its tails."""
+        return [(0.9 if sign else 0.65, 0.05) for sign in signs]
+
+    @staticmethod
+    def few_draws(tastes: int) -> int:
+        """The draws for first steps and for training, whose errors later stages remove."""
+        return 16 if tastes <= 6 else 32
+
+    @staticmethod
+    def first_draws(tastes: int) -> int:
+        """The fewest draws in a fit. In more dimensions a lattice gains less on chance."""
+        return 128 if tastes <= 2 else 256
+
+    @classmethod
+    def hessian_draws(cls, tastes: int, draws: int) -> int:
+        """A Hessian costs a pass for each parameter, and is needed only to a percent or two."""
+        return min(draws, max(cls.first_draws(tastes) // 2, draws // 4), 1024)
+
+    @staticmethod
+    def outcome_draws(tastes: int) -> int:
+        """The draws for a prediction, which keep a probability's error near 0.001 or below."""
+        return min(64 << tastes, 1024)

@@ -61,6 +61,7 @@ WEIGHTS = RowInput("weights", "weight", predicts=False)
 FREQ_WEIGHTS = RowInput("freq_weights", "count", predicts=False)
 OFFSET = RowInput("offset")
 MUNDLAK = RowInput("mundlak", "label", predicts=False)
+PANEL = RowInput("panel", "label", predicts=False)
 _MOST_LISTED = 10
 
 

@@ -41,7 +41,8 @@ def simulate(
             "Repeat the rows instead."
         )
     seeds = np.random.SeedSequence(seed).spawn(n_runs)
-    jobs = (delayed(_run)(specification, estimator, theta, child) for child in seeds)
+    truth = fit.mean_theta(theta)
+    jobs = (delayed(_run)(specification, estimator, theta, truth, child) for child in seeds)
     finished = Parallel(n_jobs, return_as="generator")(jobs)
     shown = tqdm(finished, "Refitting", n_runs, leave=False, delay=2, disable=None)
     runs = [run for run in shown if run is not None]
@@ -51,7 +52,7 @@ def simulate(
     errors, bse = torch.stack(runs, 1).numpy()[..., free]
     with np.errstate(divide="ignore", invalid="ignore"):  # a bound may hold every refit back
         columns = {
-            "truth": fit.sampling.mean(theta).numpy()[free],
+            "truth": truth.numpy()[free],
             "coverage": (np.abs(errors) <= reach * bse).mean(0),
             "bias": errors.mean(0),
             "bias / se": errors.mean(0) / np.median(bse, 0),
@@ -61,7 +62,11 @@ def simulate(
 
 
 def _run(
-    specification: Specification, estimator: Estimator, theta: Tensor, seed: np.random.SeedSequence
+    specification: Specification,
+    estimator: Estimator,
+    theta: Tensor,
+    truth: Tensor,
+    seed: np.random.SeedSequence,
 ) -> Tensor | None:
     """Return one refit's errors and standard errors, (2, p), or None if it failed."""
     random, sampling = np.random.default_rng(seed), specification.sampling
@@ -80,8 +85,9 @@ def _run(
     ):
         return None
     # The standard errors allow for the sampling of W, which is not redrawn: add that noise.
-    truth = sampling.mean(theta)
-    root = sampling.root(theta - truth[:, None])
+    emphasis = specification.likelihood.emphasis
+    shares = 1 if emphasis is None else emphasis / sampling.mean(emphasis)
+    root = sampling.root(shares * (theta - truth[:, None]))
     noise = root @ torch.from_numpy(random.standard_normal(root.shape[1]))
     estimate = refit.coefficients
     return torch.stack([estimate.value + noise - truth, estimate.error])

@@ -97,7 +97,7 @@ def reported(fit: DebiasedFit, tuning: Tuning) -> DebiasedFit:
         return replace(fit, coefficients=found, anchored=anchored)
     networks = tuple(own.holding(found.value) for own in fit.predictor.networks)
     theta, absorbed = fit.working.theta(networks), _absorbed_noise(fit, tuning)
-    plugin = fit.sampling.mean(theta).where(torch.from_numpy(limits.varying), found.value)
+    plugin = fit.mean_theta(theta).where(torch.from_numpy(limits.varying), found.value)
     return replace(
         fit,
         coefficients=replace(

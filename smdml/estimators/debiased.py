@@ -121,7 +121,7 @@ class Debiased(Estimator):
         working = CrossFit(units, ())
         while repeats > len(working.splits):
             working = repeated(working, repeats)
-            average = working.average(parameters())
+            average = working.average(parameters(), emphasis=units.likelihood.emphasis)
             repeats = self.n_rep or _wanted_splits(
                 working, average, specification.parameters.shown.tolist()
             )

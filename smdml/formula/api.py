@@ -11,6 +11,7 @@ gumbel = _api.Gumbel.from_formula
 heckman = _api.Heckman.from_formula
 intreg = _api.IntervalRegression.from_formula
 logit = _api.Logit.from_formula
+mixlogit = _api.MixedLogit.from_formula
 mnlogit = _api.MNLogit.from_formula
 negativebinomial = _api.NegativeBinomial.from_formula
 nlogit = _api.NestedLogit.from_formula

@@ -126,6 +126,12 @@ class Correction:
         dual, own = take(dual).T, self._gradient(decided.target)
         if emphasis is None:
             weighted, start = dual, self._first_alpha(own, dual, ranks, decided.follows)
+        elif (own_weight := held_out.units.likelihood.emphasis) is not None and emphasis.equal(
+            own_weight
+        ):
+            # Counting people in place of their rows asks for the same overlap.
+            weighted = dual * emphasis[:, None]
+            start = self._first_alpha(_times(own, emphasis[:, None]), dual, ranks, decided.follows)
         else:
             weight = take(emphasis)[:, None]
             weighted, start = dual * weight, self._local_alpha(_times(own, weight), dual, ranks)

@@ -108,7 +108,7 @@ class DebiasedFit(Fit):
     def _recomputed(self) -> Statistic:
         """The coefficients as the present correction gives them."""
         assert self.working is not None
-        return self.working.average(parameters()).statistic
+        return self.working.average(parameters(), emphasis=self.likelihood.emphasis).statistic
 
     def without_rows(self, *targets: Statistic) -> tuple[Fit, list[Statistic]]:
         # A root has a column for each unit. A triangular one gives the same joint covariance.

@@ -85,6 +85,12 @@ class Fit(ABC):
         """The one-way folds of each seed, kept since every decision can use the same."""
         return {}
 
+    def mean_theta(self, theta: Tensor) -> Tensor:
+        """Return the mean of `theta` (p, n) over those whose own it is: rows, or people."""
+        if (emphasis := self.likelihood.emphasis) is None:
+            return self.sampling.mean(theta)
+        return self.sampling.mean(theta * emphasis) / self.sampling.mean(emphasis)
+
     def plugged_in(
         self, f: Target, basis: Tensor | None, emphasis: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:

@@ -36,7 +36,9 @@ class Remainder:
         networks, x, u = held_out.networks, held_out.units.x, held_out.u
         folds, n = held_out.partition.folds, len(held_out)
         count = folds.count
-        signs = _signs(n, count).to(u.device)
+        signs, likelihood = _signs(n, count).to(u.device), held_out.units.likelihood
+        if likelihood.groups is not None:
+            signs = signs[likelihood.groups]
 
         # A fold's step must start from its own networks, on every row: other rows' out-of-fold
         # residuals have seen this fold. Both parts are measured from the mean of all networks.

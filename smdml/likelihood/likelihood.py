@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from smdml.families.base import Family
+from smdml.families.tastes import Tastes
 from smdml.likelihood.indices import Indices
 from smdml.likelihood.information import Information
 from smdml.numerics import for_batches, take_rows
@@ -105,6 +106,16 @@ class Likelihood(ABC):
     @property
     def groups(self) -> Tensor | None:
         """The codes (n,) of units that share a term, such as one person's rows."""
+        return None
+
+    @property
+    def emphasis(self) -> Tensor | None:
+        """Each unit's weight (n,) in an average of θ, where θ belongs to groups of unequal size."""
+        return None
+
+    @property
+    def tastes(self) -> Tastes | None:
+        """How θ gives the coefficients of utility, where it is not those themselves."""
         return None
 
     @property

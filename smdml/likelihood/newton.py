@@ -164,7 +164,7 @@ def newton(
     short = 1e-15 * rows**1.5 * unit
     iteration, previous, diverging = 0, np.inf, np.zeros(len(theta), bool)
     while True:
-        step, concave, held = _bounded_ascent(theta, gradient, -hessian, constraints)
+        step, concave, held = bounded_ascent(theta, gradient, -hessian, constraints)
         decrement = float(gradient @ step)
         rounding = 1e-13 * abs(value)
         # θ moves by no less than its last digit, which may be a fair part of a standard error.
@@ -210,7 +210,7 @@ def _warm_start(likelihood: Likelihood, constraints: Constraints, maxiter: int) 
     return found.theta if found.converged and not found.diverging.any() else None
 
 
-def _bounded_ascent(
+def bounded_ascent(
     theta: Array, gradient: Array, information: Array, constraints: Constraints
 ) -> tuple[Array, bool, Mask]:
     """Return the step, whether the curvature was positive, and the parameters held at a limit."""

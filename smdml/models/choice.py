@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from smdml import design as designs
-from smdml.design import Design, Response
+from smdml.design import Design, Parameters, Response
 from smdml.families.choice import LogitChoice
+from smdml.families.tastes import Tastes
+from smdml.findings import Finding
+from smdml.inference.fit import Fit
+from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.newton import Array
+from smdml.likelihood.valued import WtpLikelihood
 from smdml.models.definition import Keywords
 from smdml.models.instrumented import Instrumented
+from smdml.models.tastes import price_cautions, read_price
 from smdml.results.discrete import CategoricalResults
 from smdml.targets.context import Outcome
 
@@ -38,13 +45,15 @@ class ConditionalLogit(Instrumented):
         Their order, and those never chosen.
     base : label
         The alternative that has no constant; by default the first.
+    wtp_space : str
+        The price, for V = β · (price − Σ wtpₖ xₖ). The other parameters become ``wtp[x]``.
     n_alternatives, names, constants
         With arrays: J, the K attributes' names, and whether there are constants.
     """
 
     title = "Conditional Logit"
     family = LogitChoice()
-    exponentiated: ClassVar[str | None] = "Odds ratios"
+    defaults: ClassVar[Mapping[str, object]] = {"wtp_space": None}
     results_class = CategoricalResults
     _from_arrays = staticmethod(designs.from_packed)
     _from_formula = staticmethod(designs.from_choice_formula)
@@ -53,6 +62,15 @@ class ConditionalLogit(Instrumented):
     @property
     def outcomes(self) -> Mapping[str, Outcome]:
         return choice_outcomes(self.response)
+
+    @property
+    def exponentiated(self) -> str | None:  # type: ignore[override]
+        return "Odds ratios" if self._tastes.price is None else None
+
+    @property
+    def _tastes(self) -> Tastes:
+        names = self.design.regressors.names
+        return Tastes(names, price=read_price(self.keywords.get("wtp_space"), self.design))
 
     @classmethod
     def _reading(cls, keywords: Keywords, formula: bool) -> Keywords:
@@ -68,6 +86,27 @@ class ConditionalLogit(Instrumented):
 
     def _rows(self, design: Design, response: Array) -> list[Array]:
         return [response, np.asarray(design.available)]
+
+    def _parameters(self) -> Parameters:
+        own, labels = super()._parameters(), self._tastes.labels
+        if self._tastes.price is None:
+            return own
+        attributes = {name: [k] for k, name in enumerate(self._tastes.names)}
+        return replace(own, names=[*labels, *own.names[len(labels) :]], groups=attributes)
+
+    def _likelihood(self, design: Design, response: Array) -> IndexLikelihood:
+        plain = super()._likelihood(design, response)
+        if self._tastes.price is None:
+            return plain
+        return WtpLikelihood(plain.family, plain.y, plain.indices, plain.weights, self._tastes)
+
+    def _roles(self) -> tuple[list[str], list[str]]:
+        own = self._tastes.names
+        names = np.array([*own, *self.parameters.names[len(own) :]], dtype=object)
+        return list(names[self.constraints.varying]), list(names[self.constraints.fixed])
+
+    def _cautions(self, fit: Fit, cov_type: str) -> list[Finding]:
+        return price_cautions(self._tastes, fit)
 
 
 def choice_outcomes(response: Response) -> dict[str, Outcome]:

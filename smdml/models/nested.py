@@ -44,7 +44,7 @@ class NestedLogit(ConditionalLogit):
 
     title = "Nested Logit"
     family: NestedChoice
-    defaults = {"nests": None, "equal_lambda": False}
+    defaults = {**ConditionalLogit.defaults, "nests": None, "equal_lambda": False}
     exponentiated = None
     results_class = NestedResults
     methods = {"newton": Newton, "simultaneous": Newton, "sequential": TwoStep}
@@ -125,4 +125,4 @@ class NestedLogit(ConditionalLogit):
                 )
             elif (share := float(fit.sampling.mean((fit.theta[k] > 1).double()))) > 0.05:
                 found.append(f"Nest {nest!r} has {name} above 1 in {share:.0%} of the cases.")
-        return [Finding("nests", text) for text in found]
+        return [*super()._cautions(fit, cov_type), *(Finding("nests", text) for text in found)]

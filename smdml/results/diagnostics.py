@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from smdml.diagnostics import coverage, evidence
+from smdml.diagnostics.simulation import simulation_error
 from smdml.inference.debiased import DebiasedFit
 from smdml.numerics import own_threads
 from smdml.results.hypotheses import critical_value
@@ -55,7 +56,7 @@ class Coverage(Printable):
 
 @dataclass(frozen=True, repr=False)
 class Diagnostics(Printable):
-    """What `diagnostics` found. Without W, only `influential` has rows.
+    """What `diagnostics` found. Without W, only `influential` and `simulation` have rows.
 
     Attributes
     ----------
@@ -71,6 +72,9 @@ class Diagnostics(Printable):
     bounds
         For each bounded parameter that varies, the share of rows near a bound, and whether the
         debiased average lies outside.
+    simulation
+        In a mixed logit, how many standard errors each estimate would move under other draws, and
+        four times as many.
     warnings
         What `summary` repeats.
     """
@@ -79,6 +83,7 @@ class Diagnostics(Printable):
     influential: pd.DataFrame
     fit: pd.DataFrame
     bounds: pd.DataFrame
+    simulation: pd.DataFrame
     warnings: list[str]
     facts: list[tuple[str, str]]
 
@@ -88,6 +93,7 @@ class Diagnostics(Printable):
             "Influence": self.influential,
             "Out of fold": self.fit,
             "Bounds": self.bounds,
+            "Simulation": self.simulation,
         }
         tables = [table.rename_axis(title) for title, table in titled.items() if len(table)]
         notes = [f"Warning: {note}" for note in self.warnings] or ["No check raised a warning."]
@@ -99,7 +105,7 @@ def diagnostics(record: Record) -> Diagnostics:
     """Report overlap, rows that drive a standard error, the fit out of fold, and bounds."""
     labels, fit, names, empty = record.labels, record.fit, pd.Index(record.names), pd.DataFrame()
     influential = evidence.influential(fit, names, labels, shown := torch.from_numpy(record.shown))
-    rest = list(map(str, record.findings)), record.sample_facts()
+    rest = simulation_error(fit, names), list(map(str, record.findings)), record.sample_facts()
     if not isinstance(fit, DebiasedFit):
         return Diagnostics(empty, influential, empty, empty, *rest)
     tables = evidence.overlap(fit, names, shown), influential, evidence.out_of_fold(fit)

@@ -67,6 +67,16 @@ def spread(
     return _with_legend(ax)
 
 
+def density(curve: pd.Series, means: pd.Series, weights: np.ndarray, ax: Axes | None) -> Axes:
+    """Draw a taste's density `curve`, over the histogram of the people's posterior `means`."""
+    ax, edges = ax or _new_axes(1, 3.4)[0], np.linspace(curve.index[0], curve.index[-1], 41)
+    heights, label = weights / weights.sum() / (edges[1] - edges[0]), "People's posterior means"
+    ax.hist(means, edges.tolist(), weights=heights, color=_FILL, edgecolor="white", label=label)
+    ax.plot(curve.index, curve, color=_INK, linewidth=1.6, label="Population")
+    ax.set(xlabel=_literal(means.name), ylabel="Density")
+    return _with_legend(ax)
+
+
 def course(
     theta: pd.Series, against: pd.Series, band: pd.DataFrame, label: str, ax: Axes | None
 ) -> Axes:

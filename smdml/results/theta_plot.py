@@ -62,7 +62,7 @@ def plot_theta(
     pieces = int(np.clip(fit.sampling.effective_size**0.2 - 2, 1, 6))
     grid, basis, on_grid = _spline(x, pieces)
     grouping = Grouping(self.record, basis, of_w, list(map(str, range(len(basis)))))
-    curve = grouping.average(parameters([position])).map(lambda value: value @ on_grid)
+    curve = grouping.over_people(parameters([position])).map(lambda value: value @ on_grid)
     points = TargetResults(self, Quantities(curve, [f"{name} at {x!r}" for x in grid.tolist()], ""))
     band = pd.concat([points.params, points.conf_int(alpha, joint=True)], axis=1)
     band = band.reindex(points.found.rows).set_axis(grid)

@@ -19,6 +19,7 @@ from smdml.design.terms import TermColumns, Terms
 from smdml.estimators.classical import LeastSquares, Newton, Ridge
 from smdml.estimators.debiased import Debiased
 from smdml.estimators.nested import TwoStep
+from smdml.estimators.simulated import Simulated
 from smdml.families.binary import BinaryLogit, BinaryProbit
 from smdml.families.choice import LogitChoice, NestedChoice, NestedLevels
 from smdml.families.corners import HurdleGamma, LogitShare
@@ -29,6 +30,7 @@ from smdml.families.normal import CensoredNormal, IntervalNormal, Normal
 from smdml.families.ordered import OrderedLogistic, OrderedNormal
 from smdml.families.positive import BetaShare, GammaAmount
 from smdml.families.selection import SelectedNormal
+from smdml.families.tastes import MixedChoice, Tastes
 from smdml.findings import Finding
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.debiased import Predictor, UnitValues
@@ -46,6 +48,7 @@ from smdml.models.corners import FractionalLogit, TwoPart
 from smdml.models.count import NegativeBinomial, Poisson, ZeroInflatedPoisson
 from smdml.models.custom import CustomModel
 from smdml.models.linear import OLS, IntervalRegression, Tobit
+from smdml.models.mixed import MixedLogit
 from smdml.models.multinomial import MNLogit
 from smdml.models.nested import NestedLogit
 from smdml.models.ordered import OrderedLogit, OrderedProbit
@@ -73,6 +76,7 @@ KINDS: dict[str, type] = {
     "heckman": Heckman,
     "intreg": IntervalRegression,
     "logit": Logit,
+    "mixlogit": MixedLogit,
     "mnlogit": MNLogit,
     "negativebinomial": NegativeBinomial,
     "nlogit": NestedLogit,
@@ -128,6 +132,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "interval normal": (IntervalNormal, ""),
     "logit choice": (LogitChoice, ""),
     "logit share": (LogitShare, "dispersion"),
+    "mixed choice": (MixedChoice, "tastes draws settled"),
     "negative binomial": (NegativeBinomialCount, "largest"),
     "nested choice": (NestedChoice, "nests"),
     "nested levels": (NestedLevels, "nests lower upper"),
@@ -136,6 +141,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "ordered normal": (OrderedNormal, "levels"),
     "poisson": (PoissonCount, "largest"),
     "selected normal": (SelectedNormal, ""),
+    "tastes": (Tastes, "names random signs correlated price triangular"),
     "weibull": (WeibullTime, ""),
     # Every fit
     "constraints": (Constraints, "low high constant ordered"),
@@ -157,6 +163,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "network": (Network, "hidden learning_rate weight_decay module"),
     "newton": (Newton, "start maxiter"),
     "ridge": (Ridge, "start maxiter penalty"),
+    "simulated": (Simulated, "start maxiter"),
     "two-step": (TwoStep, "start maxiter"),
     # The answers of a fit with W
     "coordinates": (Coordinates, "origin axes varying softness constraints"),

@@ -17,6 +17,14 @@ from smdml.findings import LOST, Finding
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.quantity import Target, parameters
+from smdml.targets.coefficients import (
+    coefficient,
+    coefficient_name,
+    mean_coefficients,
+    mean_ratios,
+    money_sign,
+    surplus,
+)
 from smdml.targets.context import Context, Quantities
 from smdml.targets.groups import Grouping, Groups
 from smdml.targets.outcomes import difference, in_money, outcome
@@ -74,24 +82,29 @@ def wtp(
 ) -> Quantities:
     """Return the willingness to pay for one more unit of `attribute`, in the units of `price`.
 
-    Both are names of parameters. ``kind="ratio"`` gives −E[β_attribute] / E[β_price], and
-    ``kind="mean"`` gives E[−β_attribute / β_price], which needs β_price(W) clear of zero.
-    `by` takes groups, as in `by`.
+    Both are names of coefficients. ``kind="ratio"`` gives −E[β_attribute] / E[β_price], and
+    ``kind="mean"`` gives E[−β_attribute / β_price], which needs β_price clear of zero. The means
+    are over W and any random tastes. `by` takes groups, as in `by`.
     """
-    names, kind = (
-        pick(attribute, context.model.parameters.reported),
-        pick([kind], ["ratio", "mean"])[0],
-    )
-    positions = [context.position(name) for name in [*names, price]]
-    grouping = Grouping.of(context, by)
-    if kind == "mean":
-        estimate, extrapolated = _in_money(grouping, parameters(positions[:-1]), price)
-        notes: list[str | Finding] = [f"The average of -coefficient / {price}.", *extrapolated]
+    given = [attribute] if isinstance(attribute, str) else list(attribute)
+    *positions, money = (coefficient(context, name) for name in [*given, price])
+    *names, price = (coefficient_name(context, k) for k in [*positions, money])
+    grouping, kind = Grouping.of(context, by), pick([kind], ["ratio", "mean"])[0]
+    notes: list[str | Finding] = [f"The average of -coefficient / {price}."]
+    if kind == "mean" and (ratios := mean_ratios(context, positions, money)):
+        estimate = grouping.over_people(ratios)
+    elif kind == "mean":
+        utility, emphasis = mean_coefficients(context, positions), context.fit.likelihood.emphasis
+        estimate, extrapolated = _in_money(grouping, utility, price, emphasis)
+        notes += extrapolated
     else:
-        means, size = grouping.average(parameters(positions)), grouping.size
+        means = grouping.over_people(mean_coefficients(context, [*positions, money]))
+        size = grouping.size
         means = Statistic.join([means[:-size], _check_average(means[-size:], price)])
         estimate = means.map(lambda value: -(value[:-size].view(-1, size) / value[-size:]).ravel())
         notes = [f"Minus the average coefficient, over the average coefficient of {price}."]
+        if context.fit.likelihood.tastes is not None:
+            notes.append("Where that coefficient varies, this is not the mean: see kind='mean'.")
     if others := [other for name in [*names, price] for other in _also_in(context, name)]:
         notes.append(
             Finding(
@@ -118,16 +131,21 @@ def welfare(
             f"{context.model.title} has no log-sum, and so no welfare measure. That takes a "
             "choice model, in which a panel's unit goes in mundlak=, not absorb=."
         )
-    position = context.position(price)
+    position = coefficient(context, price)
+    price, sign = coefficient_name(context, position), money_sign(context, position)
     if others := _also_in(context, price):
         raise SpecificationError(
             f"{price!r} also enters {others}, so its coefficient is not the value of money. "
             "Put what it interacts with behind the bar instead."
         )
     grouping, (likelihood, notes) = Grouping.of(context, by), _facing(context, new_data, avail)
-    gain = difference(outcome(likelihood, "logsum"), outcome(context.likelihood, "logsum"))
-    estimate, extrapolated = _in_money(grouping, gain, price)
-    if context.fit.coefficients.value[position] > 0:
+    gain = difference(
+        *(surplus(context, own, position) for own in (likelihood, context.likelihood))
+    )
+    estimate, extrapolated = (
+        (grouping.average(gain), []) if sign else _in_money(grouping, gain, price)
+    )
+    if (sign or context.fit.coefficients.value[position]) > 0:
         notes.append(
             Finding(
                 "price",
@@ -182,14 +200,16 @@ def _same_choosers(context: Context, new_data: ArrayLike) -> tuple[Likelihood, d
 def _also_in(context: Context, name: str) -> list[str]:
     """Return the other parameters whose terms hold `name`, such as ``price:income``."""
     terms, variables = context.model.parameters.terms, context.design.term_variables
-    position = context.position(name)
+    position = coefficient(context, name)
     own = next(term for term, positions in terms.items() if position in positions)
     shared = set(variables.get(own, ()))
     others = [term for term, used in variables.items() if term != own and shared & set(used)]
     return [context.names[k] for term in others for k in terms.get(term, ())]
 
 
-def _in_money(grouping: Grouping, utility: Target, price: str) -> tuple[Statistic, list[str]]:
+def _in_money(
+    grouping: Grouping, utility: Target, price: str, emphasis: Tensor | None = None
+) -> tuple[Statistic, list[str]]:
     """Average `utility` over the price coefficient, but not over values that are only noise.
 
     One person's θ̂ is some ten times as noisy as the average. Within that distance of zero, 1/θ̂ is
@@ -200,7 +220,7 @@ def _in_money(grouping: Grouping, utility: Target, price: str) -> tuple[Statisti
     mean, error = float(fit.coefficients.value[k]), float(fit.coefficients.error[k])
     least = math.copysign(min(10 * error, abs(mean) / 3), mean)
     indifferent = _indifferent(grouping, price, mean)
-    found = grouping.average(in_money(utility, k, least))
+    found = grouping.average(in_money(utility, k, least), emphasis)
     lost = ~found.sound | indifferent.repeat(len(found.value) // grouping.size)
     near = int((fit.theta[k] / least < 1).sum())
     note = f"The ratio is extrapolated in {count(near)}, where {price} does not reach {least:.3g}."

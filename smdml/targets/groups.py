@@ -96,6 +96,10 @@ class Grouping:
             found = guarded(self.context, found, f, self.basis)
         return found[torch.arange(len(found.value)).view(self.size, -1).T.ravel()]
 
+    def over_people(self, f: Target) -> Statistic:
+        """Return `average`, with each person counting once where θ is a person's own."""
+        return self.average(f, self.context.fit.likelihood.emphasis)
+
     @property
     def size(self) -> int:
         return len(self.labels) or 1
@@ -122,7 +126,7 @@ def by(context: Context, groups: Groups, params: str | Sequence[str] | None = No
         The parameters to show; by default those that vary.
     """
     grouping, (names, positions) = Grouping.of(context, groups), _chosen(context, params)
-    return grouping.table(grouping.average(parameters(positions)), names, "Averages by Group")
+    return grouping.table(grouping.over_people(parameters(positions)), names, "Averages by Group")
 
 
 def project(
@@ -138,7 +142,7 @@ def project(
     regressors, of_w = projection(context.design, formula.lstrip(" ~"), environment)
     basis = torch.tensor(regressors.values[0])
     grouping = Grouping(context, basis, of_w, regressors.names)
-    found = grouping.average(parameters(positions))
+    found = grouping.over_people(parameters(positions))
     # What does not vary has slopes of zero exactly, not rounding error with a test of its own.
     slopes = context.fit.sampling.mean(dual_basis(basis, context.fit.sampling)[1])
     real = (slopes * basis.abs().mean(1)).abs() > 1e-8
