@@ -44,15 +44,20 @@ def log_ndtr(z: Tensor) -> Tensor:
     """Return log Φ(z), with two derivatives that hold far into both tails."""
     at = z.detach()
     negative, half_square = at < 0, 0.5 * at * at
-    scaled = 0.5 * torch.special.erfcx(at.abs() * math.sqrt(0.5))
-    tail = scaled * torch.exp(-half_square)
+    size, kernel = at.abs() * math.sqrt(0.5), torch.exp(-half_square)
+    # Short of the far tails, erfc is as exact and several times faster.
+    moderate = bool((size < 5).all())
+    scaled = 0.5 * (torch.erfc(size) / kernel if moderate else torch.special.erfcx(size))
+    tail = scaled * kernel
     value = torch.where(negative, scaled.log() - half_square, torch.log1p(-tail))
     if not z.requires_grad:
         return value
     ratio = torch.where(negative, 1.0, tail / (1 - tail)) / scaled
     ratio = ratio * math.exp(-LOG_SQRT_2PI)
     # Far to the left the ratio and z cancel, so their sum comes from a continued fraction.
-    gap = torch.where(at < -30, -1 / (at + 2 / (at + 3 / (at + 4 / (at + 5 / at)))), ratio + at)
+    gap = ratio + at
+    if not moderate:
+        gap = torch.where(at < -30, -1 / (at + 2 / (at + 3 / (at + 4 / (at + 5 / at)))), gap)
     return with_derivatives(z, value, ratio, -ratio * gap)
 
 

@@ -49,7 +49,22 @@ def read(source: Source, array: ArrayLike, names: Sequence[str], role: str) -> d
         raise DataError(f"{role} must have one or two dimensions, but has shape {np.shape(array)}.")
     if len(raw) != len(names):
         raise DataError(f"{role} must have {len(names)} column(s), but has {len(raw)}.")
+    whole = len(source.rows) == len(source.given) == len(array)
+    if whole and isinstance(array, np.ndarray) and array.ndim == 2 and array.dtype.kind == "f":
+        return _read_floats(np.asarray(array), names)
     return {name: source.read(column, name) for name, column in zip(names, raw, strict=True)}
+
+
+def _read_floats(array: np.ndarray, names: Sequence[str]) -> dict[str, Column]:
+    """Copy the columns into the rows of one matrix, in blocks that stay in the cache."""
+    matrix, step = np.empty(array.shape[::-1]), max(2**15 // max(len(names), 1), 64)
+    gaps = False
+    for start in range(0, len(array), step):
+        block = array[start : start + step]
+        matrix[:, start : start + step] = block.T
+        gaps |= bool(np.isnan(block).any())
+    columns = zip(names, matrix, strict=True)
+    return {name: Column.read(name, row) if gaps else Column(name, row) for name, row in columns}
 
 
 def as_numbers(columns: Mapping[str, Column]) -> dict[str, Column]:

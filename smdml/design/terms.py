@@ -154,6 +154,9 @@ class Terms:
 
     def build(self, values: Sequence[np.ndarray], n: int) -> np.ndarray:
         """Return the columns, (k, n), from the factors' values."""
+        plain = self.from_array and self.names == tuple(factor.name for factor in self.factors)
+        if plain and values and (whole := _matrix_of(values)) is not None:
+            return whole
         matrix, start = np.empty((len(self.columns), n)), 0
         for block in self.blocks:
             part = block.build(values, n)
@@ -228,6 +231,18 @@ class _Outline:
         if self.factor.levels is None:
             return np.zeros((1, self.factor.width))
         return patsy.builtins.C([], self.contrast, self.factor.levels)
+
+
+def _matrix_of(rows: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Return the matrix whose rows these are, each (1, n), if there is one: it needs no copy."""
+    whole = rows[0].base
+    if not isinstance(whole, np.ndarray) or whole.shape != (len(rows), rows[0].shape[-1]):
+        return None
+    same = (
+        row.__array_interface__ == whole[j : j + 1].__array_interface__
+        for j, row in enumerate(rows)
+    )
+    return whole if whole.dtype == np.float64 and whole.flags.c_contiguous and all(same) else None
 
 
 def check_size(columns: int, numbers: int, culprit: str) -> None:

@@ -41,7 +41,10 @@ class Newton(Estimator):
         optimum, constraints, findings = review(self.search(specification), specification)
         theta = torch.from_numpy(optimum.theta)
         likelihood = specification.likelihood.profiled(theta)
-        if likelihood is not specification.likelihood:
+        if (before := specification.likelihood.curvature) and (after := likelihood.curvature):
+            llf = likelihood.loglikeobs(theta) @ likelihood.weights
+            optimum = replace(optimum, llf=float(llf), hessian=optimum.hessian * (after / before))
+        elif likelihood is not specification.likelihood:
             llf, _, hessian = likelihood.totals(theta)
             optimum = replace(optimum, llf=float(llf), hessian=hessian.numpy())
         specification = replace(specification, likelihood=likelihood, constraints=constraints)

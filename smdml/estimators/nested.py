@@ -17,11 +17,13 @@ from smdml.families.choice import LogitChoice, NestedChoice, NestedLevels
 from smdml.inference.classical import ClassicalFit
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.indexed import IndexLikelihood
-from smdml.likelihood.newton import Array, Mask, Optimum, maximize
+from smdml.likelihood.newton import Array, Mask, Optimum, Terrain, covariance_root, maximize
 from smdml.numerics import own_threads
 
 #: Dissimilarities to start from, beside the logit's and the sequential estimate.
-_LAMBDA_STARTS = (0.5, 0.15, 2.0)
+_LAMBDA_STARTS = (0.25, 0.15, 0.5, 2.0)
+#: A peak is sharp where each λ is so many standard errors from zero. Rivals arise beside flat ones.
+_SHARP = 3.0
 _SEARCH_ROWS = 16384
 #: Growing weights on the lower level. At the last, the upper level no longer moves it.
 _PRIORITIES = (30.0, 1e3, 1e6)
@@ -78,10 +80,7 @@ def _simultaneous(
     if len(likelihood) > 2 * _SEARCH_ROWS:
         rows = np.random.default_rng(0).choice(len(likelihood), _SEARCH_ROWS, replace=False)
         sample = likelihood[torch.from_numpy(np.sort(rows))]
-    brief = min(maxiter, 30)
-    starts = [maximize(_levels(sample, _PRIORITIES[0]), constraints, logit, brief).theta]
-    starts += [np.where(lambdas, value, logit * min(value, 1) ** 0.5) for value in _LAMBDA_STARTS]
-    found = [maximize(sample, constraints, start, brief) for start in [logit, *starts]]
+    found = _peaks(sample, constraints, lambdas, logit, min(maxiter, 30))
     # Each distinct peak is climbed to its top on all the rows.
     unit = float(sample.weights.mean())
     peaks = {round(peak.llf / unit, 3): peak for peak in reversed(found) if peak.converged}
@@ -96,6 +95,34 @@ def _simultaneous(
     if sample is likelihood or (best.converged and best.llf >= floor):
         return best
     return _best([best, maximize(likelihood, constraints, logit, maxiter)], unit)
+
+
+def _peaks(
+    likelihood: IndexLikelihood, constraints: Constraints, lambdas: Mask, logit: Array, maxiter: int
+) -> list[Optimum]:
+    """Return where each start leads. Two are enough if they meet at one sharp peak."""
+    found: list[Optimum] = []
+
+    def climb(start: Array) -> None:
+        known = tuple(peak for peak in found if _is_interior(peak))
+        found.append(maximize(likelihood, constraints, start, maxiter, Terrain(lambdas, known)))
+
+    low, *others = (np.where(lambdas, x, logit * min(x, 1) ** 0.5) for x in _LAMBDA_STARTS)
+    climb(logit)
+    climb(low)
+    if found[0] is found[1]:
+        root = covariance_root(likelihood, found[0], ~constraints.fixed)
+        errors = (root * likelihood.weights.mean().sqrt()).norm(dim=1).numpy()
+        if (found[0].theta > _SHARP * errors)[lambdas].all():
+            return found
+    levels = _levels(likelihood, _PRIORITIES[0])
+    for start in [maximize(levels, constraints, logit, maxiter, Terrain(lambdas)).theta, *others]:
+        climb(start)
+    return found
+
+
+def _is_interior(peak: Optimum) -> bool:
+    return peak.converged and not (peak.diverging | peak.at_bound).any()
 
 
 def _climb(

@@ -37,6 +37,11 @@ class Family(ABC):
         """How many leading rows of ``y`` hold the outcome."""
         return 1
 
+    @property
+    def curvature(self) -> float | None:
+        """Minus the second derivative in the one index, if it is the same everywhere."""
+        return None
+
     @abstractmethod
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         """Return each row's log-likelihood, shape (n,)."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,18 +78,20 @@ class NestedChoice(LogitChoice):
         """Return log P(j | g) (J, n), I_g (G, n) and the nests' utilities λ_g I_g (G, n)."""
         available = y[1:]
         utilities, given = eta.split([len(available), len(eta) - len(available)])
-        remaining = iter(given)
-        ones = torch.ones_like(y[0])
-        lambdas = torch.stack([next(remaining) if len(nest) > 1 else ones for nest in self.nests])
-        member = self._membership(eta)
-        scaled = _mask(utilities / (member.T @ lambdas), available)
-        peak = torch.stack([scaled.detach()[list(nest)].amax(0) for nest in self.nests])
+        lambdas, member = given, self._membership(eta)
+        if len(given) < len(member):
+            remaining, ones = iter(given), torch.ones_like(y[0])
+            lambdas = torch.stack([next(remaining) if len(g) > 1 else ones for g in self.nests])
+        scaled = _offered(utilities / (member.T @ lambdas), available)
+        peak = torch.stack([scaled.detach()[nest].amax(0) for nest in map(list, self.nests)])
         scaled = scaled - member.T @ peak
         log_total = (member @ scaled.exp()).log()
+        conditional, inclusive = scaled - member.T @ log_total, peak + log_total
+        if available.all():
+            return conditional, inclusive, lambdas * inclusive
         offered = member @ available
-        inclusive = (peak + log_total) * (offered > 0)
-        conditional = _mask(scaled - member.T @ log_total, available)
-        return conditional, inclusive, _mask(lambdas * inclusive, offered)
+        inclusive = inclusive * (offered > 0)
+        return _mask(conditional, available), inclusive, _mask(lambdas * inclusive, offered)
 
     def log_probabilities(self, y: Tensor, eta: Tensor) -> Tensor:
         conditional, _, upper = self.levels(y, eta)
@@ -111,8 +115,7 @@ class NestedChoice(LogitChoice):
 
     def _membership(self, like: Tensor) -> Tensor:
         """Return (G, J), with 1 where nest g holds alternative j."""
-        alternatives = range(sum(map(len, self.nests)))
-        return like.new_tensor([[j in nest for j in alternatives] for nest in self.nests])
+        return like.new_tensor(_membership(self.nests))
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,11 @@ class NestedLevels(NestedChoice):
         conditional, _, utilities = self.levels(y, eta)
         of_nest = self._membership(eta).T @ utilities.log_softmax(0)
         return (self.lower * conditional + self.upper * of_nest).gather(0, y[:1].long()).squeeze(0)
+
+
+@lru_cache(16)
+def _membership(nests: tuple[tuple[int, ...], ...]) -> np.ndarray:
+    return np.stack([np.isin(np.arange(sum(map(len, nests))), nest) for nest in nests])
 
 
 def _offered(values: Tensor, available: Tensor) -> Tensor:

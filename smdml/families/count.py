@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from smdml.families.base import Family
-from smdml.families.special import log1p_exp, stirling_error, through_scipy
+from smdml.families.special import by_count, log1p_exp, stirling_error, through_scipy
 
 
 @dataclass(frozen=True)
@@ -65,18 +66,7 @@ class NegativeBinomialCount(PoissonCount):
 
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         count, (log_mean, log_alpha) = y[0], eta
-        log_count = count.log().clamp_min(-1e4)
-        logs = torch.stack([log_count, log_mean])
-        logs_of_product = logs + log_alpha
-        log1p, over_alpha = _log1p_of_product(logs, log_alpha)
-        # log(μ/y) + log(1 + αy) − log(1 + αμ), which y multiplies, in the form that cancels less.
-        dispersed = logs_of_product[0] > 0
-        sides = torch.where(dispersed, log1p_exp(-logs_of_product), log1p - logs)
-        # The log-gammas, by Stirling's formula and its error.
-        errors = stirling_error(torch.stack([log1p[0] - log_alpha, -log_alpha]))
-        parts = count * sides + over_alpha + errors
-        constant = count * (log_count - 1) - torch.lgamma(count + 1)
-        return parts[0] - parts[1] - 0.5 * log1p[0] + constant
+        return by_count(_free_of_mean, count, log_alpha) - _side(count, log_mean, log_alpha)[0]
 
     def start(self, y: Tensor) -> Tensor:
         alpha = ((y.var() - y.mean()) / y.mean() ** 2).clamp(0.1, 2)
@@ -126,11 +116,30 @@ class InflatedPoissonCount(PoissonCount):
         return torch.sigmoid(-eta[1])
 
 
-def _log1p_of_product(log_x: Tensor, log_alpha: Tensor) -> tuple[Tensor, Tensor]:
-    """Return log(1 + αx), and the same over α, which tends to x as α → 0."""
+def _free_of_mean(count: Tensor, log_alpha: Tensor) -> Tensor:
+    """Return the terms of the negative binomial's log-likelihood that do not hold μ."""
+    log_count = count.log().clamp_min(-1e4)
+    side, log1p = _side(count, log_count, log_alpha)
+    # The log-gammas, by Stirling's formula and its error.
+    errors = stirling_error(torch.stack([log1p - log_alpha, -log_alpha]))
+    constant = count * (log_count - 1) - torch.lgamma(count + 1)
+    return side + (errors[0] - errors[1]) - 0.5 * log1p + constant
+
+
+def _side(count: Tensor, log_x: Tensor, log_alpha: Tensor) -> tuple[Tensor, Tensor]:
+    """Return y log(1/x + α) + log(1 + αx)/α, less y log α where αy is large; and log(1 + αx).
+
+    The likelihood holds this at x = y less this at x = μ, so what is taken away cancels on paper.
+    """
     log_product = log_x + log_alpha
-    small = log_product < -9
+    log1p = log1p_exp(log_product)
+    # No count lies at this threshold, so rounding cannot put the two sides in different forms.
+    dispersed = count > torch.exp(-log_alpha.detach()) + 1 / math.pi
+    logs = count * torch.where(dispersed, log1p_exp(-log_product), log1p - log_x)
+    if not (small := log_product < -9).any():
+        return logs + log1p * torch.exp(-log_alpha), log1p
+    # The ratio tends to x as α → 0.
     p = torch.where(small, log_product, -9).exp()
     series = torch.where(small, log_x, 0).exp() * (1 - p * (1 / 2 - p * (1 / 3 - p / 4)))
-    value = log1p_exp(log_product)
-    return value, torch.where(small, series, value * torch.exp(-torch.where(small, 0, log_alpha)))
+    ratio = torch.where(small, series, log1p * torch.exp(-torch.where(small, 0, log_alpha)))
+    return logs + ratio, log1p

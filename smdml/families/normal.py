@@ -23,6 +23,10 @@ class Normal(Family):
     sigma: float = 1.0
     canonical = True
 
+    @property
+    def curvature(self) -> float:
+        return self.sigma**-2
+
     def loglike(self, y: Tensor, eta: Tensor) -> Tensor:
         z = (y - eta).squeeze(0) / self.sigma
         return torch.rsub(z.square(), -math.log(self.sigma) - LOG_SQRT_2PI, alpha=0.5)
@@ -38,9 +42,9 @@ class Normal(Family):
         return mean(y - eta)
 
     def profile(self, y: Tensor, eta: Tensor, weights: Tensor) -> Normal:
-        variance = (y[0] - eta[0]).square() @ weights / weights.sum()
+        variance = (y[0] - eta[0]).square_() @ weights / weights.sum()
         # An exact fit leaves rounding error alone, and that is its scale.
-        rounding = 1e-15 * float(y.abs().max()) or 1e-15
+        rounding = 1e-15 * max(-float(y.min()), float(y.max())) or 1e-15
         return Normal(max(math.sqrt(variance), rounding))
 
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:

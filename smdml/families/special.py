@@ -13,6 +13,7 @@ from smdml.numerics import LOG_SQRT_2PI, log_ndtr, with_derivatives
 
 #: Stands for an open end, in standard units: a true infinity makes derivatives NaN.
 FAR = 1e6
+_MANY_ROWS = 4096
 
 # Stirling's series in 1/z, then those of its first and second derivatives in log z.
 _STIRLING = [
@@ -40,6 +41,7 @@ def stirling_error(log_z: Tensor) -> Tensor:
     floating point.
     """
     at = log_z.detach()
+    at = at[:1] if is_constant(at) else at
     large = at > 3
     u = torch.exp(-at.clamp_min(3))
     v = u * u
@@ -48,12 +50,35 @@ def stirling_error(log_z: Tensor) -> Tensor:
     direct = torch.lgamma(z + 1) - (z + 0.5) * at + z - LOG_SQRT_2PI
     value = torch.where(large, u * _polynomial(_STIRLING[0], v), direct)
     if not log_z.requires_grad:
-        return value
+        return value.expand_as(log_z)
     first = z * (torch.digamma(z + 1) - at)
     second = first + z * (z * torch.polygamma(1, z + 1) - 1)
     first = torch.where(large, u * _polynomial(_STIRLING[1], v), first - 0.5)
     second = torch.where(large, u * _polynomial(_STIRLING[2], v), second)
     return with_derivatives(log_z, value, first, second)
+
+
+def is_constant(index: Tensor) -> bool:
+    """Return whether an `index` (n,) is one number in many rows, as a classical scale is."""
+    if index.ndim != 1 or len(index) < _MANY_ROWS or index[0] != index[-1]:
+        return False
+    return bool(index.min() == index.max())
+
+
+def by_count(term: Callable[[Tensor, Tensor], Tensor], count: Tensor, index: Tensor) -> Tensor:
+    """Return ``term(count, index)``; where the index is constant, from a table of the counts."""
+    if not is_constant(index.detach()) or not 0 <= count.min() <= count.max() < len(count) / 2:
+        return term(count, index)
+    if not (places := count.long()).to(count).equal(count):
+        return term(count, index)
+    counts = torch.arange(int(count.max()) + 1).to(count)
+    with torch.enable_grad():
+        at = index.detach()[0].repeat(len(counts)).requires_grad_()
+        value = term(counts, at)
+        (first,) = torch.autograd.grad(value.sum(), at, create_graph=True)
+        (second,) = torch.autograd.grad(first.sum(), at)
+    table = (part.detach().index_select(0, places) for part in (value, first, second))
+    return with_derivatives(index, *table)
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:

@@ -53,8 +53,8 @@ class IndexLikelihood(Likelihood):
 
     def totals(self, theta: Tensor) -> tuple[Tensor, ...]:
         count, totals = self.indices.count, IndexLikelihood._by_index
-        if self._many_choices and self.family.canonical:
-            totals = IndexLikelihood._of_logit
+        if self.family.curvature or (self._many_choices and self.family.canonical):
+            totals = IndexLikelihood._by_variance
         elif count > FEW_INDICES and len(theta) < 2 * count:
             totals = IndexLikelihood._by_parameter
         return sum_chunks(lambda rows: totals(self[rows], theta), len(self), 2 * self.indices.width)
@@ -73,12 +73,15 @@ class IndexLikelihood(Likelihood):
             hessian = row_jacobian(gradient, theta)
         return value.detach(), gradient.detach(), (hessian + hessian.T) / 2
 
-    def _of_logit(self, theta: Tensor) -> tuple[Tensor, ...]:
-        """Return `totals` of a logit, whose information is the variance of the choice."""
+    def _by_variance(self, theta: Tensor) -> tuple[Tensor, ...]:
+        """Return `totals` of least squares or a logit, which need no second backward pass."""
         with torch.enable_grad():
             eta = self.indices(theta).requires_grad_()
             value = self.family.loglike(self.y, eta) @ self.weights
             gradient = self.indices.total_pullback(torch.autograd.grad(value, eta)[0])
+        if self.family.curvature:
+            hessian = -self.family.curvature * self.indices.total_hessian(self.weights[None, None])
+            return value.detach(), gradient, hessian
         chances = self.family.log_probabilities(self.y, eta.detach()).exp()
         return value.detach(), gradient, logit_hessian(chances, self.indices, self.weights)
 
@@ -115,6 +118,10 @@ class IndexLikelihood(Likelihood):
     @property
     def canonical(self) -> bool:
         return self.family.canonical
+
+    @property
+    def curvature(self) -> float | None:
+        return self.family.curvature if type(self) is IndexLikelihood else None
 
     def observed_information(self, theta: Tensor) -> Information:
         family, y, eta = self.family, self.y, self.indices(theta)

@@ -104,6 +104,11 @@ class Likelihood(ABC):
         return False
 
     @property
+    def curvature(self) -> float | None:
+        """If the log-likelihood is −½ c times a sum of squares that are linear in θ, that c."""
+        return None
+
+    @property
     def groups(self) -> Tensor | None:
         """The codes (n,) of units that share a term, such as one person's rows."""
         return None

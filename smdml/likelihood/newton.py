@@ -64,12 +64,38 @@ class Optimum:
         return {}
 
 
+@dataclass(frozen=True)
+class Terrain:
+    """What spares work in a search from several starts.
+
+    `scales` marks positive parameters near whose zero the likelihood plunges, and `peaks` are the
+    maxima that other starts have reached.
+    """
+
+    scales: Mask
+    peaks: tuple[Optimum, ...] = ()
+
+    def shortened(self, theta: Array, step: Array) -> Array:
+        """Return the step, cut so that no scale loses more than half its value."""
+        return step / (-2 * step[self.scales] / theta[self.scales]).max(initial=1)
+
+    def peak_ahead(self, theta: Array, value: float, step: Array, unit: float) -> Optimum | None:
+        """Return the peak, if any, whose quadratic explains both the `value` and the `step`."""
+        for peak in self.peaks:
+            gaps = theta - peak.theta, theta + step - peak.theta
+            here, there = (float(-gap @ peak.hessian @ gap) for gap in gaps)
+            if there < min(here / 4, unit) and abs(peak.llf - value - here / 2) < here / 4:
+                return peak
+        return None
+
+
 @own_threads()
 def maximize(
     likelihood: Likelihood,
     constraints: Constraints,
     start: Array | None = None,
     maxiter: int = MAXITER,
+    terrain: Terrain | None = None,
 ) -> Optimum:
     """Maximise the likelihood within the constraints, from `start` or from the family's own."""
     likelihood, unit = likelihood.compact, float(likelihood.weights.mean())
@@ -77,7 +103,8 @@ def maximize(
         start = _warm_start(likelihood, constraints, maxiter)
     if start is None:
         start = first_guess(likelihood, constraints)
-    found = newton(likelihood.totals, constraints, start, maxiter, unit, len(likelihood))
+    totals = likelihood.totals if likelihood.curvature is None else _quadratic(likelihood, start)
+    found = newton(totals, constraints, start, maxiter, unit, len(likelihood), terrain)
     free = ~constraints.fixed & ~found.at_bound
     if found.diverging.any() or not found.ill_conditioned(free):
         return found
@@ -89,7 +116,7 @@ def maximize(
         return value, gradient @ axes, -_information(likelihood, theta, axes)
 
     size = axes.shape[1]
-    more = newton(objective, Constraints.none(size), np.zeros(size), maxiter, unit)
+    more = newton(objective, Constraints.none(size), np.zeros(size), min(maxiter, 30), unit)
     theta = found.theta + axes.numpy() @ more.theta
     if (
         not more.converged
@@ -139,6 +166,7 @@ def newton(
     maxiter: int = MAXITER,
     unit: float = 1.0,
     rows: int = 1,
+    terrain: Terrain | None = None,
 ) -> Optimum:
     """Maximise `objective`, a sum over `rows` whose mean weight is `unit`.
 
@@ -179,6 +207,10 @@ def newton(
             )
         if converged or iteration == maxiter:
             break
+        if terrain is not None:
+            if concave and (peak := terrain.peak_ahead(theta, value, step, unit)):
+                return peak
+            step = terrain.shortened(theta, step)
         for halvings in range(60):
             trial = np.clip(theta + step * 0.5**halvings, low, high)
             reached = evaluate(trial)
@@ -198,6 +230,25 @@ def newton(
         theta = np.clip(theta + step, low, high)
     converged = bool(converged and (concave or diverging.any()))
     return Optimum(theta, value, hessian, converged, iteration, held & (low < high), diverging)
+
+
+def _quadratic(likelihood: Likelihood, start: Array) -> Objective:
+    """Return the totals of a sum of squares from one pass, unless rounding calls for more."""
+    origin = torch.tensor(start)
+    value, gradient, hessian = known = likelihood.totals(origin)
+    step, concave = _ascent(gradient.numpy(), -hessian.numpy(), np.ones(len(start), bool))
+    # The step is rounded in proportion to its terms, which must be near a standard error in size.
+    exact = (
+        concave and float(-hessian.diagonal().numpy() @ step**2) < 1e4 * likelihood.weights.mean()
+    )
+
+    def totals(theta: Tensor) -> tuple[Tensor, ...]:
+        if not exact:
+            return known if theta.equal(origin) else likelihood.totals(theta)
+        change = hessian @ (theta - origin)
+        return value + (gradient + change / 2) @ (theta - origin), gradient + change, hessian
+
+    return totals
 
 
 def _warm_start(likelihood: Likelihood, constraints: Constraints, maxiter: int) -> Array | None:

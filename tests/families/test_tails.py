@@ -180,3 +180,19 @@ def test_the_negative_binomial_keeps_relative_precision_near_the_poisson(log_alp
     y, eta = [7], [1, log_alpha]
     found = computed(count.NegativeBinomialCount(), y, eta, torch.float64)
     np.testing.assert_allclose(found, exact(negative_binomial, y, eta), rtol=1e-8)
+
+
+@pytest.mark.parametrize("scale", [-25.0, -2.0, 0.0, 3.0])
+@pytest.mark.parametrize(
+    "family", [count.NegativeBinomialCount(), positive.GammaAmount(), positive.BetaShare()]
+)
+def test_a_constant_scale_in_many_rows_gives_what_few_rows_do(family, scale):
+    rng, n = np.random.default_rng(0), 6000
+    y = torch.tensor(rng.poisson(rng.exponential(4, (1, n))), dtype=torch.float64)
+    eta, weights = torch.tensor(np.stack([rng.normal(size=n), np.full(n, scale)])), y[0] + 1
+    whole = index_derivatives(family, y, eta, weights)
+    halves = (slice(n // 2), slice(n // 2, n))
+    first, second = (index_derivatives(family, y[:, r], eta[:, r], weights[r]) for r in halves)
+    np.testing.assert_allclose(whole[0], first[0] + second[0], rtol=1e-12)
+    for k in (1, 2):
+        np.testing.assert_allclose(whole[k], torch.cat([first[k], second[k]], -1), 1e-9, 1e-20)
