@@ -141,6 +141,17 @@ class Tuning:
     #: A cluster's leverage counts as at most this, since one that holds all has no jackknife.
     most_leverage: float = 0.9
 
+    # Other populations
+
+    #: People are dealt to several folds until there are so many rows, lest the deal add noise.
+    population_rows: int = 5000
+    #: With this share of its variance from imbalance, an average is a guess from the prior.
+    most_imbalance_share: float = 0.5
+    #: A larger share of them beyond the fitted range of a variable is warned of.
+    population_beyond: float = 0.01
+    #: In fewer people than this, the error in θ(W) that no feature expresses does not average out.
+    fewest_people: int = 30
+
     # The classical search in a selection model
 
     #: The values of atanh ρ that it starts from. Strong selection often has a second, lower peak

@@ -28,6 +28,7 @@ from smdml.design.design import Design, Instruments, Recipe
 from smdml.design.factors import Factor
 from smdml.design.formulas import Scope, split
 from smdml.design.inputs import Inputs, RowInput
+from smdml.design.lending import noting_strangers
 from smdml.design.raw import RawData
 from smdml.design.source import Source
 from smdml.design.terms import Terms
@@ -198,7 +199,8 @@ def from_choice_formula(
     outcomes = (Factor.of_column(response.name),)
     t = t.without_intercept()
     recipe = Recipe(formula, outcomes, t, w, {}, *_origins(inputs), missing, layout)
-    return assemble(replace(recipe, instruments=instruments), raw)
+    recipe = noting_strangers(replace(recipe, instruments=instruments), source.names)
+    return assemble(recipe, raw)
 
 
 def from_packed(

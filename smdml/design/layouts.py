@@ -17,7 +17,7 @@ from smdml.design.wording import count, listing, suggestion
 from smdml.exceptions import DataError, SpecificationError
 
 MAX_ALTERNATIVES = 1_000
-_SPELLINGS = ("{name}_{alt}", "{name}.{alt}", "{name}{alt}", "{alt}_{name}")
+SPELLINGS = ("{name}_{alt}", "{name}.{alt}", "{name}{alt}", "{alt}_{name}")
 
 Origins = tuple[str | float, ...]  # For each alternative, a column or a number.
 Availability = str | Mapping[Label, str | float] | None  # A column or stub, or each one's origin.
@@ -35,12 +35,21 @@ class Layout:
     constants : bool
     shared : tuple of str
         The ``by_alt`` columns that are the same within each case, so that the base has none.
+    lenders : tuple of int
+        For each of the last alternatives, which were not fitted, the position of the one whose
+        parameters it borrows.
     """
 
     alternatives: tuple[Label, ...]
     base: int
     constants: bool = True
     shared: tuple[str, ...] = ()
+    lenders: tuple[int, ...] = ()
+
+    @property
+    def owners(self) -> list[int]:
+        """For each alternative, the position of the fitted one whose parameters it has."""
+        return [*range(len(self.alternatives) - len(self.lenders)), *self.lenders]
 
     def finder(self, source: Source) -> Callable[[str], bool]:
         """Return a test of whether a name stands for several columns, as in wide data."""
@@ -143,11 +152,15 @@ class Long(Layout):
                 gaps[column.name] = np.bincount(owner[column.missing], minlength=n) > 0
                 offered &= ~column.missing
         rows = np.flatnonzero(offered)
-        alt = labels.take(rows).positions(self.alternatives, "the alternatives")
+        among = "the alternatives" + " (shares and welfare add one with like=)" * (response is None)
+        alt = labels.take(rows).positions(self.alternatives, among)
         row_of = self._table(source, rows, alt)
         available = row_of >= 0
         cells = row_of[available]
         t = {name: source.read(name, name).take(cells) for name in variables}
+        if self.lenders and self.alt in t:  # As a regressor, a new label stands for its lender's.
+            owners = np.take(self.owners, np.nonzero(available)[0])
+            t[self.alt] = Column.read(self.alt, list(self.alternatives)).take(owners)
         chosen = None
         if response is not None:
             chosen = self._chosen(source, response, labels, offered, gaps)
@@ -194,10 +207,14 @@ class Long(Layout):
 
 @dataclass(frozen=True, eq=False)
 class Wide(Layout):
-    """A row for each case; ``varying`` and ``avail`` say where each alternative's values are."""
+    """A row for each case; ``varying`` and ``avail`` say where each alternative's values are.
+
+    ``unused`` lists the fitted data's columns that are spelled like those of a further alternative.
+    """
 
     varying: dict[str, Origins] = field(default_factory=dict)
     avail: Origins | None = None
+    unused: tuple[str, ...] | None = None
 
     @classmethod
     def of(
@@ -271,7 +288,7 @@ class Wide(Layout):
     def _candidates(self, source: Source, name: str) -> list[list[str]]:
         """Return, for each alternative, the columns that are spelled like its attribute."""
         columns = set(source.names)
-        spelled = [[s.format(name=name, alt=alt) for s in _SPELLINGS] for alt in self.alternatives]
+        spelled = [[s.format(name=name, alt=alt) for s in SPELLINGS] for alt in self.alternatives]
         return [[column for column in options if column in columns] for options in spelled]
 
     def _spelled(self, source: Source, name: str) -> Origins:

@@ -80,7 +80,7 @@ def _by_alternative(terms: Terms, values: Values, layout: Layout, raw: RawData) 
 
 def _slots(terms: Terms, layout: Layout) -> tuple[np.ndarray, np.ndarray, list[tuple[str, str]]]:
     """Return each slot's position and whether it has one, (J, k); and terms and parameters."""
-    every = list(range(len(layout.alternatives)))
+    every = list(range(len(layout.alternatives) - len(layout.lenders)))
     others = [j for j in every if j != layout.base]
     slots: list[tuple[str, str, list[int] | None]] = []
     if layout.constants:
@@ -99,4 +99,5 @@ def _slots(terms: Terms, layout: Layout) -> tuple[np.ndarray, np.ndarray, list[t
         else:
             positions[owners, s] = len(parameters) + np.arange(len(owners))
             parameters += [(term, f"{name}[{layout.alternatives[j]}]") for j in owners]
+    positions = positions[layout.owners]
     return np.maximum(positions, 0), positions >= 0, parameters

@@ -16,6 +16,7 @@ from smdml.design.columns import ArrayLike, Column
 from smdml.design.design import Design, Recipe
 from smdml.design.inputs import MUNDLAK, Inputs
 from smdml.design.layouts import Long, Packed
+from smdml.design.lending import Like, check_strangers, with_borrowers
 from smdml.design.matrices import Values, right_sides, undefined
 from smdml.design.means import with_means_of
 from smdml.design.raw import RawData
@@ -54,8 +55,7 @@ class NewData:
 class Counterfactual(NamedTuple):
     """The fitted cases, in their order and with their W and weights, facing other alternatives.
 
-    ``outside`` gives, for each attribute that leaves the range seen in the fit for some
-    alternative, the share of cases in which it does.
+    ``outside`` is what `outside_range` gives.
     """
 
     design: Design
@@ -135,7 +135,7 @@ def new_w(design: Design, data: ArrayLike) -> NewData:
 
 
 def counterfactual(
-    design: Design, data: ArrayLike, avail: ArrayLike | None = None
+    design: Design, data: ArrayLike, avail: ArrayLike | None = None, like: Like = None
 ) -> Counterfactual:
     """Match choice data with other attributes or availability to the fitted cases.
 
@@ -143,7 +143,7 @@ def counterfactual(
     built from packed arrays, ``avail`` defaults to that of the fit.
     """
     design.require_data()
-    recipe, fitted = design.recipe, design.raw
+    recipe, fitted = with_borrowers(design, like, data).recipe, design.raw
     if recipe.layout is None or fitted.available is None:
         raise SpecificationError("Counterfactual data are for models of choice among alternatives.")
     if recipe.instruments:  # Each case keeps its fitted residual, so no instrument is read.
@@ -151,11 +151,12 @@ def counterfactual(
     if recipe.formula is None:
         rows = _match(fitted.source, Source.of_arrays({"exog": data, "avail": avail}))
         assert isinstance(recipe.layout, Packed)
-        offered = fitted.available.T if avail is None else np.asarray(avail)[rows]
+        added = np.ones((len(design), len(recipe.layout.lenders)), bool)
+        offered = np.c_[fitted.available.T, added] if avail is None else np.asarray(avail)[rows]
         source = Source(None, design.index, np.arange(len(design)))
         new = recipe.layout.unpack(source, np.asarray(data)[rows], offered, None)
     else:
-        new = _read_t(recipe, data, None, avail)
+        new = _read_t(recipe, data, None, avail, forecast=True)
         rows = _match(fitted.source, new.source)
         _check_same_w(design, new.source, rows)
         new = _reordered(new, rows)
@@ -167,16 +168,23 @@ def counterfactual(
         raise DataError(
             f"The new data lack {lacking} in {count(len(cases), 'case')} ({listing(cases)})."
         )
+    for label, own in zip(recipe.layout.alternatives, np.asarray(new.available), strict=True):
+        if label in (like or ()) and not own.any():
+            raise DataError(f"like= names {label!r}, but no case in the new data has it.")
     raw = replace(result.design.raw, w=fitted.w)
     changed = replace(result.design, w=design.w, columns=design.columns, recipe=recipe, raw=raw)
     if design.first_stage:
         regressors = changed.regressors.holding(design.regressors)
         changed = replace(design, regressors=regressors, raw=raw, outcomes=())
-    return Counterfactual(changed, _outside(fitted, raw))
+    return Counterfactual(changed, outside_range(design, changed))
 
 
 def _read_t(
-    recipe: Recipe, data: ArrayLike, w: ArrayLike | None, avail: ArrayLike | None
+    recipe: Recipe,
+    data: ArrayLike,
+    w: ArrayLike | None,
+    avail: ArrayLike | None,
+    forecast: bool = False,
 ) -> RawData:
     layout = recipe.layout
     if recipe.formula is not None:
@@ -185,6 +193,7 @@ def _read_t(
         source = Source.of_frame(data)
         _require_instruments(recipe, source)
         if layout is not None:
+            check_strangers(recipe, source.names, forecast)
             return layout.read(source, recipe.read, None)
         return RawData(source, {name: source.read(name, name) for name in recipe.read}, {}, {}, {})
     if not isinstance(layout, Packed):
@@ -348,12 +357,16 @@ def _reordered(raw: RawData, rows: np.ndarray) -> RawData:
     return RawData(source, t, {}, {}, {}, available, {k: v[rows] for k, v in raw.gaps.items()})
 
 
-def _outside(fitted: RawData, new: RawData) -> dict[str, float]:
-    shares = {}
-    for name, column in fitted.t.items():
-        if column.kind == "number" and name in new.t:
-            seen = fitted.spread(column.numbers(), np.nan)
-            now = new.spread(new.t[name].numbers(), np.nan)
+def outside_range(fitted: Design, new: Design) -> dict[str, float]:
+    """Return the share of `new` cases in which each numeric regressor leaves the `fitted` range.
+
+    An alternative's range is its own, or that of the one that it borrows from.
+    """
+    shares, owners = {}, new.recipe.layout.owners if new.recipe.layout else [0]
+    for name, column in fitted.raw.t.items():
+        if column.kind == "number" and len(fitted) and name in new.raw.t:
+            seen = np.atleast_2d(fitted.raw.spread(column.numbers(), np.nan))[owners]
+            now = np.atleast_2d(new.raw.spread(new.raw.t[name].numbers(), np.nan))
             low, high = np.fmin.reduce(seen, axis=1), np.fmax.reduce(seen, axis=1)
             shares[name] = float(((now < low[:, None]) | (now > high[:, None])).any(axis=0).mean())
     return {name: share for name, share in shares.items() if share > 0}

@@ -65,6 +65,10 @@ class Family(ABC):
         """Return the log of the probability of each choice (J, n), in a multinomial family."""
         raise NotImplementedError(f"{type(self).__name__} does not list its outcomes.")
 
+    def with_borrowers(self, lenders: tuple[int, ...]) -> Family:
+        """Return the family of a choice with further alternatives, each akin to its lender."""
+        return self
+
     def linear(self, y: Tensor, eta: Tensor) -> Tensor:
         """The first index: xβ, with any offset."""
         return eta[0]

@@ -31,6 +31,14 @@ class BinaryLogit(Family):
         """P(y = 1)."""
         return eta[0].sigmoid()
 
+    def variance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Var(y)."""
+        return self.mean(y, eta) * self.mean(y, -eta)
+
+    def deviance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Twice what a perfect mean would add to the log-likelihood."""
+        return -2 * self.loglike(y, eta)
+
 
 @dataclass(frozen=True)
 class BinaryProbit(BinaryLogit):

@@ -74,6 +74,15 @@ class NestedChoice(LogitChoice):
             for j, probability in enumerate(self.probabilities(y, eta))
         ]
 
+    def with_borrowers(self, lenders: tuple[int, ...]) -> NestedChoice:
+        """Each joins its lender's nest. If the lender stands alone, with no λ, so does it."""
+        new = list(enumerate(lenders, sum(map(len, self.nests))))
+        nests = [
+            (*nest, *(j for j, lender in new if lender in nest and len(nest) > 1))
+            for nest in self.nests
+        ]
+        return NestedChoice((*nests, *((j,) for j, lender in new if (lender,) in self.nests)))
+
     def levels(self, y: Tensor, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return log P(j | g) (J, n), I_g (G, n) and the nests' utilities λ_g I_g (G, n)."""
         available = y[1:]

@@ -85,3 +85,12 @@ class LogitShare(Family):
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:
         """E[y]."""
         return eta[0].sigmoid()
+
+    def variance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Var(y), over the dispersion."""
+        return self.mean(y, eta) * self.mean(y, -eta)
+
+    def deviance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Twice what a perfect mean would add to the log-likelihood."""
+        best = torch.xlogy(y[0], y[0]) + torch.xlogy(1 - y[0], 1 - y[0])
+        return 2 * (best - self.dispersion * self.loglike(y, eta))

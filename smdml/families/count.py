@@ -43,6 +43,15 @@ class PoissonCount(Family):
         """E[y]."""
         return eta[0].exp()
 
+    def variance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Var(y)."""
+        return eta[0].exp()
+
+    def deviance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Twice what a perfect mean would add to the log-likelihood."""
+        perfect = torch.cat([y.log().clamp_min(-500), eta[1:]])
+        return 2 * (self.loglike(y, perfect) - self.loglike(y, eta))
+
     def prob_zero(self, y: Tensor, eta: Tensor) -> Tensor:
         """P(y = 0)."""
         return self.loglike(torch.zeros_like(y), eta).exp()
@@ -78,11 +87,16 @@ class NegativeBinomialCount(PoissonCount):
         size, chance = torch.exp(-log_alpha), torch.sigmoid(-eta[0] - log_alpha)
         return through_scipy(stats.nbinom.ppf, u, size, chance).clamp_min(0)[None]
 
+    def variance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Var(y) = μ + αμ²."""
+        return eta[0].exp() + torch.exp(eta[1] + 2 * eta[0])
+
 
 @dataclass(frozen=True)
 class InflatedPoissonCount(PoissonCount):
     """Zero with probability π, and otherwise Poisson. ``eta`` is (2, n): log μ and logit π."""
 
+    deviance = None  # type: ignore[assignment]
     edge_indices = (1,)
     limit = "the Poisson model"
     canonical = False
@@ -106,6 +120,10 @@ class InflatedPoissonCount(PoissonCount):
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:
         """E[y] = (1 − π) μ."""
         return torch.exp(eta[0] + logsigmoid(-eta[1]))
+
+    def variance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Var(y) = (1 − π) μ (1 + πμ)."""
+        return self.mean(y, eta) * (1 + torch.exp(eta[0] + logsigmoid(eta[1])))
 
     def mean_main(self, y: Tensor, eta: Tensor) -> Tensor:
         """μ, the mean of the Poisson part."""

@@ -51,6 +51,10 @@ class Normal(Family):
         """E[y]."""
         return eta[0]
 
+    def deviance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """The squared residual."""
+        return (y[0] - eta[0]) ** 2
+
 
 @dataclass(frozen=True)
 class PooledNormal(Family):

@@ -41,6 +41,14 @@ class GammaAmount(Family):
         """E[y]."""
         return eta[0].exp()
 
+    def variance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Var(y) at k = 1."""
+        return torch.exp(2 * eta[0])
+
+    def deviance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Twice what a perfect mean would add to the log-likelihood, at k = 1."""
+        return 2 * ((y[0] - eta[0]).expm1() - (y[0] - eta[0]))
+
 
 @dataclass(frozen=True)
 class BetaShare(Family):
@@ -72,3 +80,7 @@ class BetaShare(Family):
     def mean(self, y: Tensor, eta: Tensor) -> Tensor:
         """E[y]."""
         return eta[0].sigmoid()
+
+    def variance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Var(y)."""
+        return self.mean(y, eta) * self.mean(y, -eta) * torch.sigmoid(-eta[1])

@@ -14,6 +14,8 @@ from smdml.numerics import cached_rows, even_slices, inverse_root, join_chunks, 
 
 #: rows → a matrix for each of them, (b, ·, ·).
 Matrices = Callable[[slice], Tensor]
+#: The same, on the rows of the balance that gave it or, as a second argument, of another.
+Step = Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
@@ -36,29 +38,28 @@ class Balance:
     penalty: float
     absorbed: Tensor | None = None
 
-    def __call__(self, alpha: Matrices, gradient: Matrices) -> tuple[Matrices, Tensor]:
+    def __call__(
+        self, alpha: Matrices, gradient: Matrices, outside: Tensor | float = 0.0
+    ) -> tuple[Matrices, Tensor]:
         """Return the balanced α, given α and G, each (b, r, q), and a root (q, ·) of a variance.
 
         The penalty stands for a prior on θ̂'s error, and leaves an imbalance of penalty · B. The
         variance is that of their product, the bias that remains. It is slight, unless some W has
         no information to balance with: then it keeps the interval wide.
+
+        `outside` holds the `moments` of a gradient on other rows.
         """
 
         def residual(rows: slice) -> Tensor:
             return gradient(rows) - self.hessians(rows) @ alpha(rows)
 
-        step, slopes = self.step(residual, effects=True)
+        step, slopes = self.step(residual, effects=True, outside=outside)
         width = gradient(slice(0, 1)).numel()
         balanced = cached_rows(lambda rows: alpha(rows) + step(rows), len(self.weights), width + 32)
         return balanced, slopes.T * (self.penalty**0.5 / self.weights.sum())
 
-    def step(
-        self, residual: Matrices, penalty: float | None = None, effects: bool = False
-    ) -> tuple[Matrices, Tensor]:
-        """Return the Newton step Bφ + Vc that takes up `residual` (b, r, q), and B (v·F, q).
-
-        Absorbed effects follow that step. Only with `effects` do they take up their own part too.
-        """
+    def moments(self, residual: Matrices) -> Tensor:
+        """Return the weighted sums of `residual` (b, r, q) along the features and directions."""
 
         def moments(rows: slice) -> tuple[Tensor]:
             weighted = residual(rows) * self.weights[rows, None, None]
@@ -67,7 +68,21 @@ class Balance:
             return (torch.cat([along, _total(self.directions(rows), weighted)]),)
 
         n, count = self.features.shape
-        (total,) = sum_chunks(moments, n, residual(slice(0, 1)).numel() + count // 2)
+        return sum_chunks(moments, n, residual(slice(0, 1)).numel() + count // 2)[0]
+
+    def step(
+        self,
+        residual: Matrices,
+        penalty: float | None = None,
+        effects: bool = False,
+        outside: Tensor | float = 0.0,
+    ) -> tuple[Step, Tensor]:
+        """Return the Newton step Bφ + Vc that takes up `residual` (b, r, q), and B (v·F, q).
+
+        Absorbed effects follow that step. Only with `effects` do they take up their own part too.
+        """
+
+        count, total = self.features.shape[1], self.moments(residual) + outside
         if self.absorbed is not None:
             own = self._by_level(lambda rows: residual(rows)[:, 0])
             total = total - self._responses[0].T @ own
@@ -78,9 +93,9 @@ class Balance:
         slopes = solution[: self.varying * count].view(self.varying, count, -1).transpose(0, 1)
         slopes, steps = slopes.flatten(1), solution[self.varying * count :]
 
-        def step(rows: slice) -> Tensor:
-            result = self.directions(rows) @ steps
-            shift = self.features[rows].double() @ slopes
+        def step(rows: slice, of: Balance = self) -> Tensor:
+            result = of.directions(rows) @ steps
+            shift = of.features[rows].double() @ slopes
             result[:, : self.varying] += shift.view(len(result), self.varying, -1)
             if self.absorbed is not None:
                 result[:, 0] += self._factors.spread(levels, rows)

@@ -43,12 +43,8 @@ class ClassicalFit(Fit):
         A parameter that is fixed, or that a bound holds back, has no variance.
         """
         theta = torch.from_numpy(optimum.theta)
-        if sampling.jackknife:
-            estimate = Statistic(
-                theta, theta, _jackknife(optimum, likelihood, constraints, sampling)
-            )
-        elif robust:
-            estimate = sampling.statistic(theta, _influence(optimum, likelihood, constraints))
+        if robust:
+            estimate = _sandwich(optimum, likelihood, constraints, sampling)
         else:
             root = likelihood.model_root(theta, _bread(optimum, likelihood, constraints))
             estimate = Statistic(theta, theta, root * math.sqrt(sampling.inflation))
@@ -63,6 +59,13 @@ class ClassicalFit(Fit):
     @own_threads()
     def influence(self) -> Tensor:
         return _influence(self.optimum, self.maximised or self.likelihood, self.constraints)
+
+    @property
+    @own_threads()
+    def sandwich(self) -> Statistic:
+        """The coefficients with the sandwich's root, which has a column a row or cluster."""
+        likelihood = self.maximised or self.likelihood
+        return _sandwich(self.optimum, likelihood, self.constraints, self.sampling)
 
     @property
     def point(self) -> Tensor:
@@ -96,6 +99,15 @@ def _influence(optimum: Optimum, likelihood: Likelihood, constraints: Constraint
     theta, bread = torch.from_numpy(optimum.theta), _bread(optimum, likelihood, constraints)
     steps = likelihood.carried(theta, bread, likelihood.weights.sum() * bread)
     return steps @ (bread.T @ likelihood.compact.score_obs(theta))
+
+
+def _sandwich(
+    optimum: Optimum, likelihood: Likelihood, constraints: Constraints, sampling: Sampling
+) -> Statistic:
+    theta = torch.from_numpy(optimum.theta)
+    if sampling.jackknife:
+        return Statistic(theta, theta, _jackknife(optimum, likelihood, constraints, sampling))
+    return sampling.statistic(theta, _influence(optimum, likelihood, constraints))
 
 
 def _jackknife(

@@ -91,16 +91,28 @@ class CrossFit:
             drifts.append(corrected.drift)
             terms = terms + own / count
         estimates, plugin = torch.stack(means, 2).sum(0), mean_of(means)[0]
-        estimate = estimates.mean(1)
         dual = dual if emphasis is None else dual * emphasis
-        influence = self._influence(terms, estimate, basis, dual)
+        influence = self._influence(terms, estimates.mean(1), basis, dual)
+        return self.pooled(estimates, plugin, influence, terms[1], imbalances, drifts)
+
+    def pooled(
+        self,
+        estimates: Tensor,
+        plugin: Tensor,
+        influence: Tensor,
+        correction: Tensor,
+        imbalances: list[Tensor],
+        drifts: list[Drift],
+    ) -> Average:
+        """Average the splits' `estimates` (q, S). `correction` (q, n) holds each unit's α′g."""
+        sampling, count, estimate = self.units.sampling, len(self.splits), estimates.mean(1)
         sampled = sampling.statistic(estimate, influence)
         # What other splits would have given is one more source of noise.
         spread = (estimates - estimate[:, None]) / math.sqrt(max(count**2 - count, 1))
         found = replace(
             sampled, plugin=plugin, root=torch.cat([sampled.root, spread, *imbalances], 1)
         )
-        lost = self._lost(found, spread.norm(dim=1), sampling.root(terms[1]).square(), drifts)
+        lost = self._lost(found, spread.norm(dim=1), sampling.root(correction).square(), drifts)
         value, root = estimate.where(estimate.isfinite(), plugin), found.root.nan_to_num(0, 0, 0)
         found = replace(found, value=value, root=root, lost=lost)
         return Average(found, influence, sampled.variance, spread.square().sum(1))

@@ -26,29 +26,35 @@ Term = tuple[float, tuple[tuple[int, int], ...]]
 
 
 def balancing_features(
-    held_out: HeldOut, inverse: Stack, outputs: Tensor, tuning: Tuning
+    held_out: HeldOut,
+    inverse: Stack,
+    outputs: Tensor,
+    tuning: Tuning,
+    others: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
     """Return the features (n, F) in float32, given the Λ networks' out-of-fold `outputs` (o, n).
 
     They are a constant, the outputs of the networks for Λ, the inputs, and cosines in the inputs
     that either network uses and in Λ's leading output, which is often a propensity score. Each
     block has a fixed mean squared norm, so a ridge penalty acts as a prior that favours its smooth
-    members.
+    members. Given the inputs and the outputs of `others`, it returns the same functions on those.
     """
     x, theta, n = held_out.units.x, held_out.networks.stack, len(held_out)
     most = max(tuning.unknowns // held_out.coordinates.varying, 20)
-    sample, share = slice(None, None, 1 + n // _SAMPLE_ROWS), min(most / tuning.features, 1)
+    sample, share = slice(None, n, 1 + n // _SAMPLE_ROWS), min(most / tuning.features, 1)
     sizes = torch.stack([stack.sensitivity(x[:, :: 1 + n // 300]) for stack in (theta, inverse)])
     hidden = max(tuning.hidden_importance / math.sqrt(n), tuning.least_importance)
     importance = (sizes / (sizes.amax(1, keepdim=True) + tuning.slight_use)).amax(0) + hidden
-    others = 2 + tuning.components + tuning.cosines
-    lines = tuning.features - others
+    rest = 2 + tuning.components + tuning.cosines
+    lines = tuning.features - rest
     linear = importance.argsort(descending=True, stable=True)[
-        : max(int(lines * share), most - others)
+        : max(int(lines * share), most - rest)
     ]
+    if others is not None:
+        x, outputs = torch.cat([x, others[0]], 1), torch.cat([outputs, others[1]], 1)
     # A fold's own networks share the errors of its θ̂; all networks together are less noisy.
     leading = _components((outputs + inverse.together(x)) / 2, sample, tuning.components)
-    inputs = torch.cat([x, leading[-1:] / leading[-1].std().clamp_min(1e-6)])
+    inputs = torch.cat([x, leading[-1:] / leading[-1, :n].std().clamp_min(1e-6)])
     importance = torch.cat([importance, importance.new_ones(1)])
     cosines = _cosines(
         inputs, importance, sample, math.ceil(tuning.cosines * share), tuning.highest_frequency
@@ -58,12 +64,12 @@ def balancing_features(
         constant = torch.full_like(x[:1, rows], 10.0)  # large, so that it is hardly penalised
         return torch.cat([constant, leading[:, rows], x[:, rows][linear], cosines(rows)]).T
 
-    found = join_chunks(features, n, 100, dim=0)
+    found = join_chunks(features, x.shape[1], 100, dim=0)
     blocks = found[:, 1 + len(leading) :].tensor_split([len(linear)], 1)
     for block, norm in zip(blocks, tuning.block_norms, strict=True):
         block -= block[sample].mean(0)
         block *= norm / block[sample].square().sum(1).mean().sqrt().clamp_min(1e-6)
-    return found
+    return found if others is None else found[n:]
 
 
 def _components(block: Tensor, sample: slice, count: int) -> Tensor:

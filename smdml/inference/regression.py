@@ -30,8 +30,12 @@ class Regression:
 
     def __call__(self, values: Matrices) -> Matrices:
         """Return the fitted values of each entry of `values`."""
+        return self.matching(self.features, self.weights, values)
+
+    def matching(self, features: Tensor, weights: Tensor, values: Matrices) -> Matrices:
+        """Return the fit whose sums along the features are those that `values` have on any rows."""
         shape = values(slice(0, 1)).shape[1:]
-        slopes = torch.cholesky_solve(_cross(self.features, self.weights, values), self.factor)
+        slopes = torch.cholesky_solve(_cross(features, weights, values), self.factor)
         return lambda rows: (self.features[rows].double() @ slopes).view(-1, *shape)
 
 

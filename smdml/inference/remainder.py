@@ -11,22 +11,29 @@ same step with each fold's sign drawn at random: pure noise, of the same covaria
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from smdml.inference.balance import Balance
+from smdml.inference.balance import Balance, Step
+from smdml.inference.coordinates import Coordinates
 from smdml.inference.nuisances import HeldOut
+from smdml.network.folds import Folds
 from smdml.numerics import join_chunks
 from smdml.tuning import Tuning
 
 
 @dataclass(frozen=True)
 class Remainder:
-    """`steps` (2, r, n) holds d and e. Derivatives are differences over a share, `reach`."""
+    """`steps` (2, r, n) holds d and e at the rows' `u`, made of each fold's Newton `step`.
 
-    held_out: HeldOut
+    Derivatives are differences over a share, `reach`.
+    """
+
+    coordinates: Coordinates
+    step: Step
+    u: Tensor
     steps: Tensor
     reach: float
 
@@ -34,11 +41,7 @@ class Remainder:
     def of(cls, held_out: HeldOut, scores: Tensor, balance: Balance, tuning: Tuning) -> Remainder:
         """Estimate the error of the out-of-fold θ̂ from its damped `scores` (n, r)."""
         networks, x, u = held_out.networks, held_out.units.x, held_out.u
-        folds, n = held_out.partition.folds, len(held_out)
-        count = folds.count
-        signs, likelihood = _signs(n, count).to(u.device), held_out.units.likelihood
-        if likelihood.groups is not None:
-            signs = signs[likelihood.groups]
+        folds = held_out.partition.folds
 
         # A fold's step must start from its own networks, on every row: other rows' out-of-fold
         # residuals have seen this fold. Both parts are measured from the mean of all networks.
@@ -50,8 +53,17 @@ class Remainder:
 
         step, _ = balance.step(residuals, tuning.stiffness * balance.penalty)
 
+        nowhere = cls(held_out.coordinates, step, u[:, :0], u[:, :0], tuning.difference_step)
+        return nowhere.at(u, balance, folds, tuning, held_out.units.likelihood.groups)
+
+    def at(self, u: Tensor, balance: Balance, folds: Folds, tuning: Tuning, groups: Tensor | None = None) -> Remainder:
+        """Return the remainder on any rows, given their θ̂, `balance`, `folds` and any `groups`."""
+        count, n = folds.count, u.shape[1]
+        signs = _signs(n, count).to(u.device)
+        signs = signs if groups is None else signs[groups]
+
         def steps(rows: slice) -> Tensor:
-            by_fold, start = step(rows).chunk(2, 2)
+            by_fold, start = self.step(rows, balance).chunk(2, 2)
             by_fold = by_fold * (count / (count - 1))
             d = torch.where(folds.indicators(rows), start, by_fold).sum(2)
             noise = by_fold - by_fold.mean(2, keepdim=True)
@@ -62,11 +74,11 @@ class Remainder:
                 1 + (variance / tuning.trusted_variance) ** 2
             )
 
-        return cls(held_out, join_chunks(steps, n, 2 * count * len(u) + 32), tuning.difference_step)
+        return replace(self, u=u, steps=join_chunks(steps, n, 2 * count * len(u) + 32))
 
     def __call__(self, f: Callable[[Tensor], Tensor], rows: slice) -> Tensor:
         """Return the remainder (q, b) of f(θ) on these rows."""
-        theta, u, reach = self.held_out.coordinates.theta, self.held_out.u[:, rows], self.reach
+        theta, u, reach = self.coordinates.theta, self.u[:, rows], self.reach
         (ahead, behind), noise = (
             [f(theta(u + sign * reach * step)) for sign in (1, -1)]
             for step in self.steps[..., rows]

@@ -259,7 +259,9 @@ class Definition(Storable, LikelihoodModel):
         shift = None if (offset := self._offset(design)) is None else torch.tensor(offset)
         indices = Indices(tuple(self._blocks(design)), len(self.parameters.names), shift)
         weights = np.ones(len(design)) if (given := design.weights) is None else given
-        return IndexLikelihood(self.family, y, indices, torch.from_numpy(weights))
+        lenders = design.recipe.layout.lenders if design.recipe.layout else ()
+        family = self.family.with_borrowers(lenders) if lenders else self.family
+        return IndexLikelihood(family, y, indices, torch.from_numpy(weights))
 
     def _offset(self, design: Design) -> Array | None:
         """Return what is added to the first index."""

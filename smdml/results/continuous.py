@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,15 +14,14 @@ from statsmodels.stats.contrast import ContrastResults
 from smdml.families.corners import LogitShare
 from smdml.results.anderson_rubin import TwoStageResults
 from smdml.results.fitted import Results
+from smdml.results.predictions import Prediction
+from smdml.results.residuals import Residuals
 
 
-class MeanResults(Results):
-    """Results of a model whose default prediction is the mean of the outcome."""
+class MeanResults(Residuals):
+    """Results of a model of a numeric outcome."""
 
-    @property
-    def resid(self) -> pd.Series:
-        """The outcome less its fitted mean."""
-        return self.model.response.values - self.predict()
+    resid = Residuals.resid_response
 
 
 class FractionalResults(MeanResults):
@@ -63,6 +63,16 @@ class OLSResults(MeanResults, TwoStageResults):
     def scale(self) -> float:  # type: ignore[override]
         """The variance of the error, ssr / (n − k)."""
         return self.ssr / self.df_resid
+
+    @property
+    def resid_pearson(self) -> pd.Series:
+        """The residuals over the root of `scale`."""
+        return self.resid / self.scale**0.5
+
+    def get_prediction(self, *args: Any, **keywords: Any) -> Prediction:  # type: ignore[override]
+        """Return predictions with intervals for the mean, and for a new outcome."""
+        found = super().get_prediction(*args, **keywords)
+        return found if keywords.get("average") else replace(found, var_resid=self.scale)
 
     @property
     def prsquared(self) -> float:

@@ -5,14 +5,12 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from smdml.results.continuous import MeanResults
 from smdml.results.fitted import Results
+from smdml.results.residuals import Residuals
 
 
-class BinaryResults(Results):
+class BinaryResults(Residuals):
     """Results of a logit or a probit. Table tools would turn a `resid` into a residual error."""
-
-    resid_response = MeanResults.resid
 
     def pred_table(self, threshold: float = 0.5) -> np.ndarray:
         """Count rows by outcome (down) and by whether P(y = 1) is above `threshold` (across)."""

@@ -20,6 +20,7 @@ from smdml.results.decisions import OptimalPrice, PolicyValue, SortedEffects
 from smdml.results.diagnostics import check_coverage, diagnostics
 from smdml.results.hypotheses import Array
 from smdml.results.instruments import InstrumentedResults
+from smdml.results.predictions import get_prediction
 from smdml.results.record import Record
 from smdml.results.summary import Report
 from smdml.results.target import Derivable, Exponentiated, TargetResults, labelled, labelled_as
@@ -76,6 +77,7 @@ class Results(InstrumentedResults):
 
     predict = _method(prediction.predict)
     predict_theta = _method(prediction.predict_theta)
+    get_prediction = _method(get_prediction)
     wald_test_terms = terms.wald_test_terms
     t_test_pairwise = terms.t_test_pairwise
 

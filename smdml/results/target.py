@@ -17,7 +17,9 @@ from smdml.design.wording import pick
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.families.named import NamedColumns
 from smdml.findings import Finding
+from smdml.inference.joint import Aligned
 from smdml.inference.statistic import Statistic
+from smdml.results.comparison import require_same_sample, same_fit
 from smdml.results.estimates import Estimates
 from smdml.results.hypotheses import Array
 from smdml.results.record import Model
@@ -38,28 +40,33 @@ class Derivable(Estimates):
         """The results of the fit that these estimates come from."""
         return self
 
+    @property
+    def _blocks(self) -> Mapping[str, int]:
+        """Those of `Aligned`, for estimates of several fits."""
+        return {}
+
     def _without_data(self, *targets: Statistic) -> tuple[Derivable, list[Statistic]]:
         raise NotImplementedError
 
     def combine(self, *others: Derivable, **named: Derivable) -> TargetResults:
-        """Put these estimates and others of the same fit in one table, with a joint covariance.
+        """Put these estimates and others in one table, with a joint covariance.
 
         A keyword goes before its rows' names: ``a.combine(prob=b)`` has rows such as
-        ``prob: educ``.
+        ``prob: educ``. The others may come from other fits on the same rows, as in Stata's
+        ``suest``. Classical estimates then take sandwich errors.
         """
-        parts = [("", self), *(("", other) for other in others), *named.items()]
-        if not all(isinstance(part, Derivable) and _same_fit(part, self) for _, part in parts):
-            raise SpecificationError(
-                "Only estimates from one fit can be combined: those of different fits have no "
-                "joint covariance. To show them side by side, use summary_col."
-            )
-        names = [f"{key}: {name}" if key else name for key, part in parts for name in part._names]
-        notes = [
-            note for _, part in parts if isinstance(part, TargetResults) for note in part.notes
-        ]
-        joined = Statistic.join([part._estimate for _, part in parts])
+        keys, parts = [""] * (1 + len(others)) + [*named], [self, *others, *named.values()]
+        if not all(isinstance(part, Derivable) for part in parts):
+            raise SpecificationError("combine takes results of fits, and their targets.")
+        found = [part.found for part in parts if isinstance(part, TargetResults)]
+        notes = [x for own in found for x in (*own.notes, own.left_out) if x]
+        if any(part._blocks or not same_fit(part.record, self.record) for part in parts):
+            return _across_fits(keys, parts, notes)
+        joined, names = Statistic.join([part._estimate for part in parts]), _prefixed(keys, parts)
+        method = found[0].method if found and len({own.method for own in found}) == 1 else ""
+        notes = [*dict.fromkeys(notes)]
         return TargetResults(
-            self.source, Quantities(joined, names, "Combined Estimates", [*dict.fromkeys(notes)])
+            self.source, Quantities(joined, names, "Combined Estimates", notes, method=method)
         )
 
     def nlcom(
@@ -79,7 +86,10 @@ class Derivable(Estimates):
 
         names = evaluate(self._estimate.value)[0]
         found = self._estimate.map(lambda value: evaluate(value)[1])
-        return TargetResults(self.source, Quantities(found, names, "Functions of the Estimates"))
+        method = self.found.method if isinstance(self, TargetResults) else ""
+        title = "Functions of the Estimates"
+        own = Quantities(found, names, title, method=method, blocks=self._blocks)
+        return TargetResults(self.source, own)
 
 
 class TargetResults(Derivable):
@@ -116,6 +126,10 @@ class TargetResults(Derivable):
         """The labels of the groups in ``by=``."""
         return list(self.found.groups)
 
+    @property
+    def _blocks(self) -> Mapping[str, int]:
+        return self.found.blocks
+
     @cached_property
     def _estimate(self) -> Statistic:  # type: ignore[override]
         return self.found.statistic[self.found.statistic.sound]
@@ -151,10 +165,11 @@ class TargetResults(Derivable):
     def without_data(self) -> TargetResults:
         """Return a copy that holds no row of the data; see `remove_data`."""
         source, (estimate,) = self.source._without_data(self.found.statistic)
+        estimate = self.found.statistic.compressed() if self._blocks else estimate
         return TargetResults(source, replace(self.found, statistic=estimate))
 
     def _report(self, alpha: float, joint: bool = False) -> Report:
-        method = (
+        method = self.found.method or (
             "Debiased. Standard errors include the sampling of W and of the regressors."
             if self.record.has_w
             else "Standard errors by the delta method, with the regressors held fixed."
@@ -219,14 +234,37 @@ def labelled_as(
     return method
 
 
-def _same_fit(one: Derivable, other: Derivable) -> bool:
-    """Say whether the columns of both covariance roots stand for the same noise."""
-    first, second = one.fit.coefficients, other.fit.coefficients
-    if first is second:
-        return True
-    # Loaded copies of a fit are equal. Without its rows, each has columns of its own.
-    for own in (one, other):
-        own.record.model.design.require_data()
-    same = torch.equal(first.value, second.value) and torch.equal(first.root, second.root)
-    outcomes = [own.record.model.response.values for own in (one, other)]
-    return same and np.array_equal(outcomes[0], outcomes[1])
+def _prefixed(keys: Sequence[str], parts: Sequence[Derivable]) -> list[str]:
+    pairs = zip(keys, parts, strict=True)
+    return [f"{key}: {name}" if key else name for key, part in pairs for name in part._names]
+
+
+def _across_fits(
+    keys: Sequence[str], parts: Sequence[Derivable], notes: Sequence[str | Finding]
+) -> TargetResults:
+    """Combine estimates of several fits. Rows of one name are told apart by their models."""
+    records, source = [part.record for part in parts], copy.copy(parts[0].source)
+    for record in records:
+        require_same_sample(records[0], record)
+    joined = Aligned.join(
+        [
+            Aligned(own._estimate, own._blocks)
+            if own._blocks
+            else Aligned.of(own._estimate, own.fit)
+            for own in parts
+        ]
+    )
+    if len(set(names := _prefixed(keys, parts))) < len(names):
+        titles = [record.model.title for record in records]
+        titles = [f"{x} {k}" if titles.count(x) > 1 else x for k, x in enumerate(titles, 1)]
+        names = _prefixed([key or title for key, title in zip(keys, titles, strict=True)], parts)
+    theirs = [x for record in records for x in record.findings if x not in records[0].findings]
+    source.record = replace(
+        records[0],
+        cov_type=records[0].cov_type.replace("nonrobust", "HC0"),
+        degrees_of_freedom=min(record.degrees_of_freedom for record in records),
+    )
+    method = "The estimates come from several fits on the same rows, with one sandwich covariance."
+    notes = [*dict.fromkeys([*notes, *theirs])]
+    found = Quantities(joined.statistic, names, "Combined Estimates", notes)
+    return TargetResults(source, replace(found, method=method, blocks=joined.blocks))

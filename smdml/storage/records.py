@@ -118,7 +118,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "raw data": (RawData, "source t w y keywords available gaps"),
     "source": (Source, "frame given rows labelled owner cases given_cases"),
     "terms": (Terms, "factors products implied_intercept from_array blocks omitted"),
-    "wide": (Wide, f"{_LAYOUT} varying avail"),
+    "wide": (Wide, f"{_LAYOUT} varying avail unused"),
     # The families
     "beta": (BetaShare, ""),
     "binary logit": (BinaryLogit, ""),
@@ -147,7 +147,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "constraints": (Constraints, "low high constant ordered"),
     "finding": (Finding, "kind text detail"),
     "optimum": (Optimum, "theta llf hessian converged iterations at_bound diverging"),
-    "quantities": (Quantities, "statistic names title notes groups local decision"),
+    "quantities": (Quantities, "statistic names title notes groups local decision method blocks"),
     "sampling": (Sampling, "weights counts clusters crossed strata inflation jackknife"),
     "statistic": (Statistic, "value plugin root lost subtracted"),
     # Decisions

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from smdml.design import counterfactual, new_design
-from smdml.design.columns import ArrayLike
+from smdml.design.columns import ArrayLike, ColumnLike
+from smdml.design.lending import Like
+from smdml.design.new_data import outside_range
 from smdml.design.wording import count, pick
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.findings import LOST, Finding
@@ -27,7 +29,8 @@ from smdml.targets.coefficients import (
 )
 from smdml.targets.context import Context, Quantities
 from smdml.targets.groups import Grouping, Groups
-from smdml.targets.outcomes import difference, in_money, outcome
+from smdml.targets.outcomes import difference, in_money, outcome, with_zeros
+from smdml.targets.populations import People, among
 
 #: A price coefficient under this share of its average is near zero.
 _NEAR_ZERO = 0.1
@@ -43,6 +46,10 @@ def shares(
     change: bool = False,
     by: Groups = None,
     avail: ArrayLike | None = None,
+    *,
+    like: Like = None,
+    population: People = None,
+    population_weights: ColumnLike | None = None,
 ) -> Quantities:
     """Return average choice probabilities, a row an alternative.
 
@@ -57,6 +64,14 @@ def shares(
         Groups, as in `by`.
     avail
         The new availability, for a model built from packed arrays.
+    like
+        New alternatives, each with the fitted one whose constant and nest it borrows:
+        ``{"tram": "bus"}``. The data hold their attributes; in packed arrays they come last.
+    population
+        Other people to average over, who are held fixed: data like the fit's, without the outcome.
+        `new_data` and `by` then refer to them. With arrays, ``exog`` or ``(exog, w, avail)``.
+    population_weights
+        Their weights; by default the column of the fit's weights, if they have it.
     """
     chosen = next((o for o in context.model.outcomes.values() if o.method == "probabilities"), None)
     if chosen is None:
@@ -65,16 +80,20 @@ def shares(
         raise SpecificationError(chosen.refusal)
     if new_data is None and (change or avail is not None):
         raise SpecificationError("change=True and avail= need new_data.")
+    if like and new_data is None and population is None:
+        raise SpecificationError("like= needs new_data, with the new alternative's attributes.")
+    own = like if new_data is None else None
+    context = among(context, population, population_weights, like=own)
     grouping, f = Grouping.of(context, by), outcome(context.likelihood, chosen.method)
     title = "Shares"
-    notes: list[Finding] = []
+    notes: list[str | Finding] = []
     if new_data is not None:
-        likelihood, notes = _facing(context, new_data, avail)
-        new = outcome(likelihood, chosen.method)
-        f, title = (difference(new, f), "Changes in Shares") if change else (new, "New Shares")
-    return grouping.table(
-        grouping.average(f), chosen.labels, f"{context.model.title} {title}", notes
-    )
+        likelihood, notes = _facing(context, new_data, avail, like)
+        new, old = outcome(likelihood, chosen.method), with_zeros(f, len(like or ()))
+        f, title = (difference(new, old), "Changes in Shares") if change else (new, "New Shares")
+    labels, title = [*chosen.labels, *map(str, like or ())], f"{context.model.title} {title}"
+    found = grouping.table(grouping.average(f), labels, title, [*_borrowed(like), *notes])
+    return context.reported(found)
 
 
 def wtp(
@@ -120,6 +139,10 @@ def welfare(
     price: str,
     by: Groups = None,
     avail: ArrayLike | None = None,
+    *,
+    like: Like = None,
+    population: People = None,
+    population_weights: ColumnLike | None = None,
 ) -> Quantities:
     """Return the mean change in consumer surplus per case, in the units of `price`.
 
@@ -138,7 +161,9 @@ def welfare(
             f"{price!r} also enters {others}, so its coefficient is not the value of money. "
             "Put what it interacts with behind the bar instead."
         )
-    grouping, (likelihood, notes) = Grouping.of(context, by), _facing(context, new_data, avail)
+    context = among(context, population, population_weights)
+    grouping = Grouping.of(context, by)
+    likelihood, notes = _facing(context, new_data, avail, like)
     gain = difference(
         *(surplus(context, own, position) for own in (likelihood, context.likelihood))
     )
@@ -154,19 +179,29 @@ def welfare(
             )
         )
     meaning = f"The mean change in the log-sum, in the units of {price}."
-    return grouping.table(
-        estimate, ["welfare"], "Change in Consumer Surplus", [meaning, *extrapolated, *notes]
+    notes = [meaning, *_borrowed(like), *extrapolated, *notes]
+    return context.reported(
+        grouping.table(estimate, ["welfare"], "Change in Consumer Surplus", notes)
     )
 
 
+def _borrowed(like: Like) -> list[str]:
+    return [
+        f"{new!r} borrows the constant, the coefficients and any nest of {lender!r}. The interval "
+        "takes that assumption as true."
+        for new, lender in (like or {}).items()
+    ]
+
+
 def _facing(
-    context: Context, new_data: ArrayLike, avail: ArrayLike | None
-) -> tuple[Likelihood, list[Finding]]:
-    """Return the likelihood of the fitted cases on `new_data`, and any warning."""
+    context: Context, new_data: ArrayLike, avail: ArrayLike | None, like: Like
+) -> tuple[Likelihood, list[str | Finding]]:
+    """Return the likelihood of the context's cases on `new_data`, and any warning."""
     design = context.design
-    if design.alternatives:
-        changed, outside = counterfactual(design, new_data, avail)
+    if design.alternatives or like:
+        changed = counterfactual(design, new_data, avail, like).design
         likelihood = context.likelihood_of(changed)
+        outside = outside_range(context.model.design, changed)
     else:
         likelihood, outside = _same_choosers(context, new_data)
     if not outside:
@@ -191,7 +226,8 @@ def _same_choosers(context: Context, new_data: ArrayLike) -> tuple[Likelihood, d
         raise DataError("new_data must hold every fitted row, complete and under its own index.")
     if design.w is not None and new.w is not None and not np.allclose(new.w[:, rows], design.w):
         raise DataError("new_data may change the regressors, but not the characteristics in W.")
-    seen, now = design.regressors.values[0], new.regressors.values[0][:, rows]
+    fitted = context.model.design if len(context.model.design) else design
+    seen, now = fitted.regressors.values[0], new.regressors.values[0][:, rows]
     beyond = ((now < seen.min(1, keepdims=True)) | (now > seen.max(1, keepdims=True))).mean(1)
     outside = {name: x for name, x in zip(design.regressors.names, beyond, strict=True) if x}
     return context.model.likelihood_of(new)[torch.from_numpy(rows)], outside

@@ -116,6 +116,10 @@ class Context:
             raise SpecificationError(f"{what} needs a fit whose parameters vary with W: Y ~ T | W.")
         return self.fit
 
+    def reported(self, found: Quantities) -> Quantities:
+        """Return what a target found, with whatever must be said of the rows that it averages."""
+        return found
+
     def position(self, name: str) -> int:
         """Return the position in θ of the parameter that the user named."""
         return self.names.index(pick([name], self.model.parameters.reported)[0])
@@ -135,6 +139,8 @@ class Quantities:
     With `groups`, the `statistic` holds each of the `names` for every group in turn. A `local`
     target has had its own checks, so the fit's warnings about averages over everyone are not its.
     The numbers may be the value of a `decision`.
+    `method` says what the standard errors are, if they are not the fit's usual ones. Estimates of
+    several fits have the `blocks` of `Aligned`.
     """
 
     statistic: Statistic
@@ -144,6 +150,8 @@ class Quantities:
     groups: Sequence[str] = ()
     local: bool = False
     decision: Decision | None = None
+    method: str = ""
+    blocks: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def rows(self) -> list[str]:

@@ -12,16 +12,17 @@ import torch
 from patsy import EvalEnvironment
 from torch import Tensor
 
-from smdml.design import attributes, lookup, projection
+from smdml.design import lookup, projection
 from smdml.design.columns import ColumnLike
 from smdml.design.wording import pick
 from smdml.exceptions import DataError
 from smdml.findings import Finding, caller_depth
 from smdml.inference.fit import dual_basis
 from smdml.inference.statistic import Statistic
-from smdml.likelihood.quantity import Target, parameters
+from smdml.likelihood.quantity import Decided, Target, parameters
 from smdml.targets.context import Context, Quantities
 from smdml.targets.instruments import guarded
+from smdml.targets.user_data import UserData
 from smdml.targets.user_functions import UserFunction, user_target
 
 #: A column's name, a list of names, or a value for each row.
@@ -164,19 +165,19 @@ def estimate(context: Context, f: UserFunction, by: Groups = None) -> Quantities
         Takes `theta` (n, p) and the regressors `t` (n, k), or (n, J, k) on choice data. Both can
         be indexed by name: ``lambda theta, t: theta["educ"] * t["educ"]``. It returns (n,),
         (n, q), or a dict of them whose keys name the rows. It must treat each row on its own.
+        On choice data ``t["price"]["bus"]`` is one alternative's. A third required parameter
+        gets the data's numeric columns by name: ``lambda theta, t, w: theta["educ"] * w["age"]``.
     by
         Groups, as in `by`.
     """
-    grouping, design = Grouping.of(context, by), context.design
-    found = attributes(design)
-    columns = sorted(found, key=lambda name: (*design.regressors.names, name).index(name))
-    shape = (len(design), *([len(design.alternatives)] if design.alternatives else []), 0)
-    regressors = np.stack([found[name] for name in columns]).T if columns else np.empty(shape)
+    grouping, data = Grouping.of(context, by), UserData.of(context.design)
     shown = torch.from_numpy(context.shown)
-    known = context.fit.theta[shown], context.fit.coefficients.variance.sqrt()[shown]
-    reported = context.model.parameters.reported
-    names, target = user_target(f, *known, reported, torch.tensor(regressors), columns)
-    average = grouping.average(lambda theta, rows: target(theta[shown], rows))
+    theta, noise = context.fit.theta[shown], context.fit.coefficients.variance.sqrt()[shown]
+    names, target = user_target(f, theta, noise, context.model.parameters.reported, data)
+    follows = data.part_due_to_w(target, theta) if context.has_w else None
+    average = grouping.average(
+        Decided(lambda theta, rows: target(theta[shown], rows), None, follows)
+    )
     return grouping.table(average, names, "Average of a Function")
 
 

@@ -17,9 +17,10 @@ from smdml.design.wording import listing
 from smdml.exceptions import SpecificationError
 from smdml.findings import Finding
 from smdml.likelihood.quantity import Table
-from smdml.targets.context import Context, Quantities, outcome_and_design
+from smdml.targets.context import Context, Quantities, chosen_outcome, outcome_and_design
 from smdml.targets.groups import Grouping, Groups
 from smdml.targets.outcomes import outcome
+from smdml.targets.populations import People, among
 
 At = Mapping[str, Label | Sequence[Label]] | None
 _MOST_SETTINGS = 200
@@ -30,6 +31,9 @@ def margins(
     at: At = None,
     which: str | None = None,
     by: Groups = None,
+    *,
+    population: People = None,
+    population_weights: ColumnLike | None = None,
     **inputs: ColumnLike,
 ) -> Quantities:
     """Return the average outcome with the values in `at` set for everyone, as Stata's does.
@@ -43,7 +47,11 @@ def margins(
         a row, such as ``plan=25``. In choice data, ``"price[bus]"`` is one alternative's price.
     which, by, **inputs
         As in `get_margeff`.
+    population, population_weights
+        Other people to average over, as in `shares`.
     """
+    given = chosen_outcome(context.model, which, inputs)[1]
+    context = among(context, population, population_weights, given)
     chosen, design = outcome_and_design(context, which, inputs)
     grouping, values, set_to = Grouping.of(context, by), _values(design, at), setter(design)
     settings = _settings(design, values)
@@ -54,7 +62,8 @@ def margins(
     notes: list[str | Finding] = [f"Averages of {chosen.description}.", *_cautions(context, values)]
     found = grouping.average(Table(parts))
     names = list(chosen.labels) if chosen.labels and not values else names
-    return grouping.table(found, names, f"{context.model.title} Predictive Margins", notes)
+    title = f"{context.model.title} Predictive Margins"
+    return context.reported(grouping.table(found, names, title, notes))
 
 
 def _values(design: Design, at: At) -> dict[Variable, list[Label]]:
@@ -90,7 +99,7 @@ def _settings(
 
 
 def _cautions(context: Context, values: Mapping[Variable, list[Label]]) -> Iterator[Finding]:
-    design = context.design
+    design = context.model.design
     for variable, own in values.items():
         name = variable.label(design)
         if context.has_w and variable.name in design.raw.w:
@@ -99,7 +108,7 @@ def _cautions(context: Context, values: Mapping[Variable, list[Label]]) -> Itera
                 f"{name!r} is also after the bar, where it keeps each row's own value. So these "
                 "margins leave out its effect through theta(W).",
             )
-        if design.raw.t[variable.name].kind == "number":
+        if design.raw.t[variable.name].kind == "number" and len(design):
             seen, numbers = variable.observed(design), Column.read(name, own).numbers()
             if outside := [x for x in numbers if not seen.min() <= x <= seen.max()]:
                 yield Finding(

@@ -19,6 +19,11 @@ def difference(high: Target, low: Target) -> Target:
     return lambda theta, rows: high(theta, rows) - low(theta, rows)
 
 
+def with_zeros(f: Target, count: int) -> Target:
+    """Return `f`, and then `count` quantities that are zero."""
+    return lambda theta, rows: torch.nn.functional.pad(f(theta, rows), (0, 0, 0, count))
+
+
 def in_money(utility: Target, price: int, least: float) -> Target:
     """Return `utility` over the marginal utility of money, −θ[price].
 

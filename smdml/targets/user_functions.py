@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -10,10 +11,11 @@ from torch import Tensor
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.families.named import NamedColumns, call
 from smdml.likelihood.quantity import Target, target_gradient
+from smdml.targets.user_data import UserData
 
 #: What the user's functions return: a tensor, or a dict of them whose keys name the rows.
 Returned = Tensor | Mapping[str, Tensor]
-UserFunction = Callable[[NamedColumns, NamedColumns], Returned]
+UserFunction = Callable[..., Returned]
 
 _PROBE_ROWS = 61
 #: A kink within so many standard errors cannot be told from a row's θ.
@@ -21,25 +23,20 @@ _KINK_ERRORS = 3
 
 
 def user_target(
-    f: UserFunction,
-    theta: Tensor,
-    noise: Tensor,
-    names: Sequence[str],
-    regressors: Tensor,
-    columns: Sequence[str],
+    f: UserFunction, theta: Tensor, noise: Tensor, names: Sequence[str], data: UserData
 ) -> tuple[list[str], Target]:
     """Check ``f(theta, t)`` at the fitted `theta` (p, n); return its rows' names and the target.
 
-    `regressors` is (n, k), or (n, J, k) on choice data: users' tensors have rows first.
     `noise` (p,) holds the coefficients' standard errors.
     """
     label = getattr(f, "__name__", "f").replace("<lambda>", "f")
+    wanted = 3 if _required(f) > 2 else 2
 
     def evaluate(theta: Tensor, rows: slice | Tensor) -> tuple[list[str], Tensor]:
         # Copies, since a function that works in place must not reach the fit.
-        t = NamedColumns.of(regressors[rows].clone(), columns)
-        value = call(f, repr(label), theta=NamedColumns.of(theta.T.clone(), names), t=t)
-        return named_rows(value, label, (theta.shape[1],))
+        given = NamedColumns.of(theta.T.clone(), names), data.t(rows), data.w(rows)
+        arguments = dict(zip(("theta", "t", "w")[:wanted], given, strict=False))
+        return named_rows(call(f, repr(label), **arguments), label, (theta.shape[1],))
 
     def target(theta: Tensor, rows: slice | Tensor) -> Tensor:
         return evaluate(theta, rows)[1]
@@ -60,6 +57,15 @@ def user_target(
     _check_rows(target, label, theta, value)
     _check_kinks(target, label, theta, noise)
     return labels, target
+
+
+def _required(f: UserFunction) -> int:
+    """Return how many arguments `f` needs by position. One with a default is the user's own."""
+    try:
+        every = inspect.signature(f).parameters.values()
+    except (TypeError, ValueError):
+        return 2
+    return sum(own.default is own.empty and own.kind <= own.POSITIONAL_OR_KEYWORD for own in every)
 
 
 def named_rows(value: Returned, label: str, rows: tuple[int, ...]) -> tuple[list[str], Tensor]:
