@@ -30,7 +30,7 @@ from smdml.targets.coefficients import (
 from smdml.targets.context import Context, Quantities
 from smdml.targets.groups import Grouping, Groups
 from smdml.targets.outcomes import difference, in_money, outcome, with_zeros
-from smdml.targets.populations import People, among
+from smdml.targets.populations import People, among, not_by_chance
 
 #: A price coefficient under this share of its average is near zero.
 _NEAR_ZERO = 0.1
@@ -204,6 +204,8 @@ def _facing(
         outside = outside_range(context.model.design, changed)
     else:
         likelihood, outside = _same_choosers(context, new_data)
+    if design is not context.model.design:
+        outside = not_by_chance(outside, context.model.design)
     if not outside:
         return likelihood, []
     where = ", ".join(

@@ -107,6 +107,12 @@ def _read(
     return people, notes
 
 
+def not_by_chance(beyond: dict[str, float], fitted: Design) -> dict[str, float]:
+    """Keep the shares of people `beyond` the fitted range that another sample would not show."""
+    chance = max(Tuning().population_beyond, 10 / max(len(fitted), 1))
+    return {name: share for name, share in beyond.items() if share > chance}
+
+
 def _cautions(fitted: Design, people: Design, sampling: Sampling, has_w: bool) -> Iterator[Finding]:
     """Find people who lie beyond the fitted range, and too few for the error in θ(W) to cancel."""
     tuning, beyond = Tuning(), outside_range(fitted, people)
@@ -114,9 +120,7 @@ def _cautions(fitted: Design, people: Design, sampling: Sampling, has_w: bool) -
         low, high = fitted.w.min(1, keepdims=True), fitted.w.max(1, keepdims=True)
         shares = sampling.mean(torch.from_numpy((people.w < low) | (people.w > high)).double())
         beyond |= dict(zip(fitted.w_names, shares.tolist(), strict=True))
-    # Another sample of the same people passes the fitted extremes now and then by chance.
-    chance = max(tuning.population_beyond, 10 / len(fitted))
-    if where := [f"{name!r} in {x:.1%}" for name, x in beyond.items() if x > chance]:
+    if where := [f"{name!r} in {x:.1%}" for name, x in not_by_chance(beyond, fitted).items()]:
         yield Finding(
             "extrapolation",
             f"The population goes outside the range that was fitted: {', '.join(where)}. The "
