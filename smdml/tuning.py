@@ -162,6 +162,8 @@ class Tuning:
     #: Small samples often rise a little at that edge. An inner peak stands unless the edge beats it
     #: by this log-likelihood, at which a 95% likelihood-ratio test would reject it.
     edge_gain: float = 1.92
+    #: With a larger standard error of atanh ρ, a second peak may be nearly as high, and is sought.
+    vague_atanh_rho: float = 0.1
 
     # Decisions
 

@@ -28,6 +28,11 @@ def with_borrowers(design: Design, like: Like, data: ArrayLike) -> Design:
         raise SpecificationError(
             "like= is for clogit and its kin, whose alternatives are described by attributes."
         )
+    if design.first_stage:
+        raise SpecificationError(
+            "like= is not for a fit with instruments: a new alternative has no first-stage "
+            "residual, and so its unobserved quality is unknown."
+        )
     if not isinstance(like, Mapping):
         raise SpecificationError('like= must be a dict, such as {"tram": "bus"}.')
     for new, lender in like.items():
@@ -61,7 +66,7 @@ def strangers(recipe: Recipe, columns: Collection[Label]) -> dict[str, dict[str,
     layout, found = recipe.layout, dict[str, dict[str, str]]()
     if not isinstance(layout, Wide):
         return found
-    used = {*recipe.variables, *(recipe.w.variables if recipe.w else ()), *(layout.avail or ())}
+    used = {*recipe.read, *(recipe.w.variables if recipe.w else ()), *(layout.avail or ())}
     used |= {origin for own in layout.varying.values() for origin in own}
     used |= {name for factor in recipe.outcomes for name in factor.variables}
     known = set(map(str, layout.alternatives))
@@ -92,7 +97,7 @@ def check_strangers(recipe: Recipe, columns: Collection[Label], forecast: bool) 
     if not isinstance(layout, Wide):
         return
     for label, own in strangers(recipe, columns).items():
-        whole = len(own) == sum(map(_has_columns, layout.varying.values()))
+        whole = all(x in own for x in recipe.variables if _has_columns(layout.varying.get(x, ())))
         added = not set(own.values()) <= set(layout.unused or ())
         text = (
             f"The new data have {listing(own.values())}, but {label!r} is not among the "

@@ -168,8 +168,10 @@ def counterfactual(
         raise DataError(
             f"The new data lack {lacking} in {count(len(cases), 'case')} ({listing(cases)})."
         )
-    for label, own in zip(recipe.layout.alternatives, np.asarray(new.available), strict=True):
-        if label in (like or ()) and not own.any():
+    for label, own in zip(
+        like or (), np.asarray(new.available)[len(fitted.available) :], strict=True
+    ):
+        if not own.any():
             raise DataError(f"like= names {label!r}, but no case in the new data has it.")
     raw = replace(result.design.raw, w=fitted.w)
     changed = replace(result.design, w=design.w, columns=design.columns, recipe=recipe, raw=raw)
@@ -260,6 +262,10 @@ def _read_array(
             return arrays.read(source, data[list(names)], names, role)
         if role in recipe.named:
             raise DataError(f"The new {role} has no column {listing(absent)}.")
+    if role == "exog" and len(names) != arrays.width(data) == len(recipe.t.variables):
+        raise DataError(
+            f"New rows need the regressors of both equations side by side: {listing(names, 20)}."
+        )
     return arrays.read(source, np.asarray(data), names, role)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -16,6 +17,8 @@ from smdml.numerics import cached_rows, even_slices, inverse_root, join_chunks, 
 Matrices = Callable[[slice], Tensor]
 #: The same, on the rows of the balance that gave it or, as a second argument, of another.
 Step = Callable[..., Tensor]
+#: A balance on other rows, and a gradient on those.
+Outside: TypeAlias = "tuple[Balance, Matrices] | None"
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Balance:
     absorbed: Tensor | None = None
 
     def __call__(
-        self, alpha: Matrices, gradient: Matrices, outside: Tensor | float = 0.0
+        self, alpha: Matrices, gradient: Matrices, outside: Outside = None
     ) -> tuple[Matrices, Tensor]:
         """Return the balanced α, given α and G, each (b, r, q), and a root (q, ·) of a variance.
 
@@ -47,7 +50,7 @@ class Balance:
         variance is that of their product, the bias that remains. It is slight, unless some W has
         no information to balance with: then it keeps the interval wide.
 
-        `outside` holds the `moments` of a gradient on other rows.
+        The gradient may lie `outside`, on other rows.
         """
 
         def residual(rows: slice) -> Tensor:
@@ -75,14 +78,15 @@ class Balance:
         residual: Matrices,
         penalty: float | None = None,
         effects: bool = False,
-        outside: Tensor | float = 0.0,
+        outside: Outside = None,
     ) -> tuple[Step, Tensor]:
         """Return the Newton step Bφ + Vc that takes up `residual` (b, r, q), and B (v·F, q).
 
         Absorbed effects follow that step. Only with `effects` do they take up their own part too.
         """
-
-        count, total = self.features.shape[1], self.moments(residual) + outside
+        count, total = self.features.shape[1], self.moments(residual)
+        if outside is not None:
+            total = total + outside[0].moments(outside[1])
         if self.absorbed is not None:
             own = self._by_level(lambda rows: residual(rows)[:, 0])
             total = total - self._responses[0].T @ own

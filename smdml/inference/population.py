@@ -132,7 +132,7 @@ class Visitors:
         alpha, roots = cached_rows(first, len(fitted.held_out), first(slice(0, 1)).numel()), []
         for balance in fitted.balances:
             same = replace(people, features=people.features[:, : balance.features.shape[1]])
-            alpha, root = balance(alpha, lambda r: 0 * smooth(r), same.moments(gradient))
+            alpha, root = balance(alpha, lambda r: 0 * smooth(r), (same, gradient))
             roots.append(root)
         return alpha, roots[0]
 

@@ -8,12 +8,13 @@ the other way: the first stage moves, and the outcome's follows.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from smdml.inference.balance import Balance, Matrices
+from smdml.inference.balance import Balance, Matrices, Outside, Step
 from smdml.inference.regression import Regression
 from smdml.numerics import cached_rows
 
@@ -30,9 +31,11 @@ class StagedBalance(Balance):
     root: Matrices
     given_w: Regression | None
 
-    def __call__(self, alpha: Matrices, gradient: Matrices) -> tuple[Matrices, Tensor]:
-        outcome, *firsts = self.stages
-        found = [self._balances[0](_part(alpha, outcome), _part(gradient, outcome))]
+    def __call__(
+        self, alpha: Matrices, gradient: Matrices, outside: Outside = None
+    ) -> tuple[Matrices, Tensor]:
+        (outcome, *firsts), beyond = self.stages, iter(self._by_stage(outside))
+        found = [self._balances[0](_part(alpha, outcome), _part(gradient, outcome), next(beyond))]
         for own, balance in zip(firsts, self._balances[1:], strict=True):
             handed = self._cached(_product(self._block(outcome, own), found[0][0], True))
             start = _part(alpha, own)
@@ -40,20 +43,36 @@ class StagedBalance(Balance):
                 root = _block(self.root, own, own[: balance.varying])
                 mean = _product(root, _product(root, self.given_w(handed), True))
                 start = self._cached(_less(start, mean))
-            found.append(balance(start, _less(_part(gradient, own), handed)))
+            found.append(balance(start, _less(_part(gradient, own), handed), next(beyond)))
         alphas, imbalances = zip(*found, strict=True)
         return self._joined(list(alphas)), torch.cat(imbalances, 1)
 
     def step(
-        self, residual: Matrices, penalty: float | None = None, effects: bool = False
-    ) -> tuple[Matrices, Tensor]:
+        self,
+        residual: Matrices,
+        penalty: float | None = None,
+        effects: bool = False,
+        outside: Outside = None,
+    ) -> tuple[Step, Tensor]:
+        assert outside is None, "A gradient on other rows goes to each stage's own balance."
         outcome, *firsts = self.stages
         left, found = _part(residual, outcome), []
         for own, balance in zip(firsts, self._balances[1:], strict=True):
             found.append(balance.step(_part(residual, own), penalty, effects))
             left = _less(left, _product(self._block(outcome, own), found[-1][0]))
         steps, slopes = zip(self._balances[0].step(left, penalty, effects), *found, strict=True)
-        return self._joined(list(steps)), torch.cat(slopes)
+
+        def step(rows: slice, of: StagedBalance = self) -> Tensor:
+            pairs = zip(steps, of._balances, strict=True)
+            return self._joined([partial(own, of=balance) for own, balance in pairs])(rows)
+
+        return step, torch.cat(slopes)
+
+    def _by_stage(self, outside: Outside) -> list[Outside]:
+        if outside is None:
+            return [None] * len(self.stages)
+        pairs = zip(cast(StagedBalance, outside[0])._balances, self.stages, strict=True)
+        return [(balance, _part(outside[1], own)) for balance, own in pairs]
 
     @cached_property
     def _balances(self) -> list[Balance]:

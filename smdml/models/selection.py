@@ -24,6 +24,7 @@ from smdml.models.base import Model
 from smdml.models.definition import Keywords
 from smdml.results.continuous import HeckmanResults
 from smdml.targets.context import Outcome
+from smdml.tuning import Tuning
 
 _EXCLUSION = "Add to select= a regressor that moves selection but not the outcome"
 
@@ -144,19 +145,24 @@ class Heckman(Model):
         return [Finding("selection", text) for text in texts]
 
     def _other_peak(self, fit: Fit) -> list[str]:
-        """Say so if a search from ρ = 0, as other programs make, stops somewhere else."""
+        """Name a rival peak: where a search from ρ = 0 stops, or one that is nearly as high."""
         k, best, limits = self.parameters.names.index("atanh_rho"), fit.optimum, fit.constraints
         if limits.fixed[k] or not best.converged:
             return []
-        other = climb_from(np.clip(0, limits.low[k], limits.high[k]), k, fit.likelihood, limits)
-        there, here = np.tanh([other.theta[k], best.theta[k]])
-        if not other.converged or abs(there - here) < 0.01:
-            return []
-        return [
-            f"The classical likelihood has two peaks: {best.llf:.2f} at rho = {here:.3f}, which is "
-            f"used, and {other.llf:.2f} at rho = {there:.3f}, where other programs may stop. A "
-            "skewed outcome often passes for selection in this way: try its logarithm."
-        ]
+        vague = fit.coefficients.error[k] > Tuning.vague_atanh_rho
+        least = best.llf - Tuning.edge_gain * float(fit.likelihood.weights.mean())
+        for start in Tuning.correlation_starts if vague else (0.0,):
+            value = np.clip(start, limits.low[k], limits.high[k])
+            other = climb_from(value, k, fit.likelihood, limits)
+            there, here = np.tanh([other.theta[k], best.theta[k]])
+            if other.converged and abs(there - here) > 0.01 and (not start or other.llf > least):
+                return [
+                    f"The classical likelihood has two peaks: {best.llf:.2f} at rho = {here:.3f}, "
+                    f"which is used, and {other.llf:.2f} at rho = {there:.3f}, where other "
+                    "programs may stop. The intervals allow only for the first. A skewed outcome "
+                    "often passes for selection in this way: try another scale, such as its log."
+                ]
+        return []
 
     def _rests_on_normality(self) -> bool:
         limits = self.constraints

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from scipy import stats
 from torch import Tensor
 
 from smdml.design import NewData, new_design
+from smdml.design.arrays import with_endogenous
 from smdml.design.columns import ArrayLike, ColumnLike
 from smdml.design.inputs import WEIGHTS, Inputs
 from smdml.exceptions import DataError, SpecificationError
@@ -20,6 +22,7 @@ from smdml.numerics import join_chunks, own_threads
 from smdml.results.hypotheses import Array, critical_value
 from smdml.results.record import Record
 from smdml.targets.context import chosen_outcome
+from smdml.targets.instruments import require_strength
 from smdml.targets.outcomes import outcome
 
 
@@ -131,13 +134,13 @@ def get_prediction(
     *,
     average: bool = False,
     agg_weights: ColumnLike | None = None,
-    avail: ArrayLike | None = None,
-    **inputs: ColumnLike | None,
+    **inputs: Any,
 ) -> Prediction:
     """Return `predict` with standard errors and intervals, by the delta method.
 
     The interval of a mean that rises with one index is that of the index, transformed. With
-    `average`, the one prediction is the mean over the rows, weighted by any `agg_weights`.
+    `average`, the one prediction is the mean over the rows, weighted by any `agg_weights`. The
+    other arguments are those of `predict`.
     """
     if record.has_w or record.model.design.recipe.absorbed:
         cause = "theta(W)" if record.has_w else "fixed effect"
@@ -147,8 +150,15 @@ def get_prediction(
         )
     if agg_weights is not None and not average:
         raise SpecificationError("agg_weights= needs average=True.")
+    if record.model.design.first_stage:
+        record.model.design.require_data()
+        require_strength(record)
+    exog = with_endogenous(exog, inputs.pop("endogenous", None))
+    arrays: dict[str, Any] = {
+        key: inputs.pop(key) for key in ("w", "avail", "instruments") if key in inputs
+    }
     chosen, given = chosen_outcome(record.model, which, inputs)
-    new = _rows(record, exog, avail, given if exog is None else {**chosen.inputs, **given})
+    new = _rows(record, exog, arrays, given if exog is None else {**chosen.inputs, **given})
     likelihood, found = record.model.likelihood_of(new.design), record.fit.coefficients
     f, size, covariance = outcome(likelihood, chosen.method), len(new.design), found.covariance
 
@@ -177,14 +187,14 @@ def _main(record: Record) -> int:
 
 
 def _rows(
-    record: Record, exog: ArrayLike | None, avail: ArrayLike | None, given: Inputs
+    record: Record, exog: ArrayLike | None, arrays: Mapping[str, Any], given: Inputs
 ) -> NewData:
-    if exog is None and avail is None:
+    if exog is None and not arrays:
         design = record.design.with_inputs(given)
         return NewData(design, design.index, np.ones(len(design), bool))
     if exog is None:
-        raise SpecificationError("avail= needs the new rows in exog.")
-    new = new_design(record.model.design, exog, avail=avail, inputs=given)
+        raise SpecificationError(f"{next(iter(arrays))}= needs the new rows in exog.")
+    new = new_design(record.model.design, exog, inputs=given, **arrays)
     if not len(new.design):
         raise DataError("No row of the new data is complete.")
     return new

@@ -69,7 +69,8 @@ def shares(
         ``{"tram": "bus"}``. The data hold their attributes; in packed arrays they come last.
     population
         Other people to average over, who are held fixed: data like the fit's, without the outcome.
-        `new_data` and `by` then refer to them. With arrays, ``exog`` or ``(exog, w, avail)``.
+        `new_data` and `by` then refer to them. With arrays, ``exog``, ``(exog, w)``, or a dict of
+        the arrays that `predict` takes.
     population_weights
         Their weights; by default the column of the fit's weights, if they have it.
     """

@@ -93,7 +93,8 @@ class Grouping:
         Rows count in proportion to any `emphasis` (n,), on which `among` must have been called.
         """
         found = self.context.fit.average(f, self.basis, self.of_w, emphasis)
-        if self.context.design.first_stage:
+        # Another population has had the instruments checked as a whole.
+        if self.context.design.first_stage and self.context.design is self.context.model.design:
             found = guarded(self.context, found, f, self.basis)
         return found[torch.arange(len(found.value)).view(self.size, -1).T.ravel()]
 

@@ -79,6 +79,16 @@ def weak_in_part(context: Context, part: Tensor) -> str:
     )
 
 
+def require_strength(context: Context) -> None:
+    """Raise unless the instruments are strong at every W, as a number for other rows needs."""
+    if reason := weak_on_average(context):
+        raise IdentificationError(reason)
+    if strength := local_strength(context):
+        every = torch.ones_like(strength.predicted, dtype=torch.bool)
+        if (part := strength.weak_part(every)) is not None:
+            raise IdentificationError(weak_in_part(context, part))
+
+
 def guarded(context: Context, found: Statistic, f: Target, basis: Tensor | None) -> Statistic:
     """Return the average of `f` on a `basis`, lost wherever it rests on weak instruments."""
     count = 1 if basis is None else len(basis)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
 
 from smdml.design import Design, new_design
+from smdml.design.arrays import with_endogenous
 from smdml.design.columns import ArrayLike, ColumnLike
 from smdml.design.inputs import FREQ_WEIGHTS, WEIGHTS, Inputs
 from smdml.design.lending import Like, with_borrowers
@@ -21,10 +22,13 @@ from smdml.inference.population import transported
 from smdml.inference.sampling import Sampling
 from smdml.likelihood.likelihood import Likelihood
 from smdml.targets.context import Context, Quantities
+from smdml.targets.instruments import require_strength
 from smdml.tuning import Tuning
 
-#: A frame like the formula's; for a model built from arrays, ``exog`` or ``(exog, w, avail)``.
-People: TypeAlias = ArrayLike | tuple[ArrayLike | None, ...] | None
+#: A frame like the formula's; for a model built from arrays, ``exog``, or these arrays in a tuple
+#: or by name.
+People: TypeAlias = ArrayLike | Mapping[str, ArrayLike | None] | None
+_ARRAYS = ("exog", "w", "avail", "endogenous", "instruments")
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,16 @@ def among(
         if weights is not None:
             raise SpecificationError("population_weights= needs population=.")
         return context
-    fitted = context.design if context.has_w else context.model.design
+    fitted = context.model.design
+    if context.has_w or fitted.first_stage:
+        fitted.require_data()
     if fitted.recipe.absorbed:
         raise SpecificationError(
             "population= is not for a fit with absorb=: other people's fixed effects are unknown. "
             "Fit mundlak= instead, or for some of the fitted rows use by=."
         )
+    if fitted.first_stage:
+        require_strength(context)
     people, notes = _read(fitted, population, weights, inputs or {}, like)
     shares = torch.from_numpy(np.ones(len(people)) if people.weights is None else people.weights)
     w = torch.zeros(0, len(people)) if people.w is None else torch.tensor(people.w)
@@ -84,15 +92,14 @@ def _read(
     fitted: Design, population: People, weights: ColumnLike | None, inputs: Inputs, like: Like
 ) -> tuple[Design, list[str | Finding]]:
     """Return the complete rows of the population that have any weight, and notes on them."""
-    parts = population if isinstance(population, tuple) else (population,)
-    data, w, avail = (*parts, None, None)[:3]
+    data, arrays = _parts(fitted, population)
     given: Inputs = {WEIGHTS: weights}
     if weights is None:
         named = {own: fitted.recipe.keywords.get(own.name) for own in (WEIGHTS, FREQ_WEIGHTS)}
         columns = getattr(data, "columns", ())
         given = {own: x for own, x in named.items() if isinstance(x, str) and x in columns}
     extended = with_borrowers(fitted, like, data)
-    new = new_design(extended, data, w, avail=avail, inputs={**inputs, **given})
+    new = new_design(extended, data, inputs={**inputs, **given}, **arrays)
     people, unit = new.design, "case" if fitted.alternatives else "row"
     if not len(people) or (people.weights is not None and not people.weights.any()):
         raise DataError(f"The population has no {unit} that is complete and has a weight.")
@@ -105,6 +112,19 @@ def _read(
             Finding("population", f"Left out of the population for missing values: {left}.")
         )
     return people, notes
+
+
+def _parts(fitted: Design, population: People) -> tuple[ArrayLike, dict[str, Any]]:
+    """Return the population's frame or ``exog``, and its further arrays by name."""
+    if isinstance(population, tuple):
+        population = dict(zip(_ARRAYS, population, strict=False))
+    elif fitted.formula or not isinstance(population, Mapping):
+        population = {"exog": population}
+    if "exog" not in population or population.keys() - set(_ARRAYS):
+        raise SpecificationError(f"population= takes 'exog', and any of {listing(_ARRAYS[1:])}.")
+    arrays: dict[str, Any] = dict(population)
+    data = with_endogenous(arrays.pop("exog"), arrays.pop("endogenous", None))
+    return cast(ArrayLike, data), arrays
 
 
 def not_by_chance(beyond: dict[str, float], fitted: Design) -> dict[str, float]:

@@ -87,6 +87,9 @@ class DataColumns:
     data: UserData
     rows: slice | Tensor
 
+    def __getattr__(self, name: str) -> Tensor:
+        raise AttributeError(f"The data are indexed by name: write w[{name!r}].")
+
     def __getitem__(self, key: str | list[str]) -> Tensor:
         if isinstance(key, list):
             return torch.stack([self[name] for name in key], 1)

@@ -202,3 +202,14 @@ def test_a_jagged_function_of_w_is_followed_as_a_group_is(flexible):
     assert abs(found.params["f"] - truth) < 3 * found.bse["f"]
     # Smoothed, the indicator would borrow the precision of all the other rows.
     assert found.bse["f"] > 0.9 * marked.mean() ** 0.5 * flexible.bse["price"]
+
+
+@pytest.mark.parametrize("bar", ["", "| age"])
+def test_a_population_allows_for_a_first_stage(bar):
+    age, z, v, e = np.random.default_rng(0).normal(size=(4, 3100))
+    data = pd.DataFrame({"age": age, "z": z, "v": v, "d": z + v + 0.3 * age})
+    data["y"] = 1 * (0.5 * data.d + 0.6 * v + e > 0)
+    res = smf.probit(f"y ~ [d ~ z] {bar}", data).fit()
+    found, own = res.margins({"d": 1}, population=data), res.margins({"d": 1})
+    assert_allclose(found.params, own.params, atol=0.2 * own.bse.iloc[0])
+    assert_allclose(found.bse, own.bse, rtol=0.15)
