@@ -56,7 +56,14 @@ class Remainder:
         nowhere = cls(held_out.coordinates, step, u[:, :0], u[:, :0], tuning.difference_step)
         return nowhere.at(u, balance, folds, tuning, held_out.units.likelihood.groups)
 
-    def at(self, u: Tensor, balance: Balance, folds: Folds, tuning: Tuning, groups: Tensor | None = None) -> Remainder:
+    def at(
+        self,
+        u: Tensor,
+        balance: Balance,
+        folds: Folds,
+        tuning: Tuning,
+        groups: Tensor | None = None,
+    ) -> Remainder:
         """Return the remainder on any rows, given their θ̂, `balance`, `folds` and any `groups`."""
         count, n = folds.count, u.shape[1]
         signs = _signs(n, count).to(u.device)
