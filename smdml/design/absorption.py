@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, cycle
 
 import numpy as np
 from scipy import sparse
@@ -34,13 +34,14 @@ def informative(design: Design, y: np.ndarray, rules: Mapping[str, Rule]) -> Des
     def singletons(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.any([np.bincount(own)[own] == 1 for own in codes], axis=0) & single[rows]
 
-    tally, before = dict(design.dropped.uninformative), 0
-    while len(rows) != before:
-        before = len(rows)
-        for reason, rule in {"alone in their level": singletons, **rules}.items():
-            if len(rows) and (silent := rule(codes, y)).any():
-                tally[reason] = tally.get(reason, 0) + int(silent.sum())
-                codes, y, rows = codes[:, ~silent], y[~silent], rows[~silent]
+    tally, passed = dict(design.dropped.uninformative), 0
+    for reason, rule in cycle({"alone in their level": singletons, **rules}.items()):
+        if passed > len(rules) or not len(rows):
+            break
+        passed += 1
+        if (silent := rule(codes, y)).any():
+            tally[reason], passed = tally.get(reason, 0) + int(silent.sum()), 0
+            codes, y, rows = codes[:, ~silent], y[~silent], rows[~silent]
     if not len(rows):
         causes = ", ".join(f"{count(number)} {reason}" for reason, number in tally.items())
         raise DataError(

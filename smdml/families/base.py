@@ -29,6 +29,8 @@ class Family(ABC):
     #: Whether the outcome is a choice among those that `log_probabilities` lists. If the family is
     #: also canonical, it is the logit in their utilities.
     multinomial: ClassVar[bool] = False
+    #: Whether the log-likelihood is minus a multiple of (y − η)², so that projections solve it.
+    quadratic: ClassVar[bool] = False
     #: Where a scale is no parameter, ``profile(y, eta, weights)`` gives the family at its estimate.
     profile: ClassVar[Callable[..., Family] | None] = None
 

@@ -21,7 +21,7 @@ class Normal(Family):
     """Least squares. ``y`` is (1, n); ``eta`` is (1, n), the mean. σ is profiled out."""
 
     sigma: float = 1.0
-    canonical = True
+    canonical = quadratic = True
 
     @property
     def curvature(self) -> float:

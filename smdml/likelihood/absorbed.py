@@ -161,11 +161,17 @@ class AbsorbedLikelihood(Likelihood):
         last, theta = self._last, theta.detach()
         if last.theta is not None and last.theta.equal(theta):
             return last
-        eta, start = self.plain.indices(theta)[0], None
+        start = None
         if last.theta is not None and theta.ndim == last.theta.ndim == 1:
             assert last.effects is not None and last.projection is not None
             start = last.effects - self._slopes(theta - last.theta) @ last.projection
-        effects, curvature = self._effects(eta, start)
+        if self.family.quadratic:
+            if start is None:
+                residual = self.plain.y - self.plain.indices(theta)
+                start = Factors(self.codes, self.weights).project(residual)[0]
+            effects, curvature = start, self.weights
+        else:
+            effects, curvature = self._effects(self.plain.indices(theta)[0], start)
         if not effects.isfinite().all():  # a trial step that went too far
             return _Last(theta, effects, None, torch.zeros_like(self._regressors))
         shares = curvature / curvature.sum()
@@ -181,20 +187,19 @@ class AbsorbedLikelihood(Likelihood):
     def _effects(self, eta: Tensor, start: Tensor | None) -> tuple[Tensor, Tensor]:
         """Maximise over the effects by Newton's method; return them, and each row's information."""
         effects = torch.zeros_like(eta) if start is None else start
-        sweep = start is None
         for _ in range(_MOST_STEPS):
-            # Far from the top, a closed form for one factor at a time is safer than a long step.
-            for codes in self.codes if sweep else ():
+            # A closed form for one factor at a time is cheap, and safe however far from the top.
+            for codes in self.codes.flip(0):
                 effects = effects + _effect(self.plain, eta + effects, Segments.of(codes))
             value, score, curvature = self._derivatives(eta + effects)
-            factors, enough = Factors(self.codes, curvature), 1e-16 * abs(float(value))
+            factors, enough = Factors(self.codes, curvature), 1e-15 * abs(float(value))
             sums = factors.sums(score[:, None])
             if not value.isfinite() or not factors.energy(sums) > 10 * enough:
                 return effects + 0 * value, curvature
             step = factors.spread(factors.solve(sums, enough)[:, 0])
-            moved = self.family.loglike(self.plain.y, (eta + effects + step)[None]) @ self.weights
-            if sweep := not moved >= value - 1e3 * enough:
-                step = step / step.abs().max().clamp_min(2)
+            if (longest := step.abs().max()) > 1:
+                moved = self.family.loglike(self.plain.y, (eta + effects + step)[None])
+                step = step if moved @ self.weights >= value else step / longest
             effects = effects + step
         return effects, curvature
 
