@@ -207,8 +207,9 @@ class Tuning:
     doubtful_f: float = 23.1
     #: The first stage is tested in these shares of the rows, those where it is predicted weakest.
     weakest_shares: tuple[float, ...] = (0.03, 0.1, 0.25, 0.5)
-    #: Any small part has a low F. It is weak only if it also lies so many standard errors below the
-    #: rest, which allows for the several shares and for the noise in the predictions.
+    #: Any small part has a low F. It is weak only if it has under this share of the rest's
+    #: strength, and lies so many standard errors below, which allows for trying several parts.
+    weaker_share: float = 0.25
     weaker_z: float = 3.0
     #: A part needs so many rows, or clusters, for its standard error to mean something.
     least_part: int = 30

@@ -110,7 +110,8 @@ class Strength:
             if min(map(self._size, (part, rows & ~part))) < self.tuning.least_part:
                 continue
             (low, own), (high, other) = self._mean(part), self._mean(rows & ~part)
-            if self.is_weak(part) and self._z(high - low, other - own) > self.tuning.weaker_z:
+            below = self._z(high - low, other - own) > self.tuning.weaker_z
+            if below and low < self.tuning.weaker_share * high and self.is_weak(part):
                 return part
         return None
 
