@@ -211,8 +211,8 @@ class Tuning:
     #: strength, and lies so many standard errors below, which allows for trying several parts.
     weaker_share: float = 0.25
     weaker_z: float = 3.0
-    #: A part needs so many rows, or clusters, for its standard error to mean something.
-    least_part: int = 30
+    #: A part needs so many rows, in so many clusters, for its standard error to mean something.
+    least_part: tuple[int, int] = (30, 10)
 
 
 class Simulation:

@@ -98,16 +98,16 @@ class Strength:
         return cls(values[:, -1], along, fit.sampling)
 
     def is_weak(self, rows: Tensor) -> bool:
-        """Return whether the first stage's F is low in the `rows` that a mask marks."""
-        mean, influence = self._mean(rows)
-        return not self._z(mean, influence) > self.tuning.weak_f**0.5
+        """Return whether the first stage's F is low in some `rows`, or they are too few to tell."""
+        few = not rows.all() and self.are_few(rows)
+        return few or not self._z(*self._mean(rows)) > self.tuning.weak_f**0.5
 
     def weak_part(self, rows: Tensor) -> Tensor | None:
         """Return the largest part of the `rows` where it is weak, and weaker than in the rest."""
         for share in sorted(self.tuning.weakest_shares, reverse=True):
             cut = self.predicted[rows].kthvalue(max(int(share * rows.sum()), 1)).values
             part = rows & (self.predicted <= cut)
-            if min(map(self._size, (part, rows & ~part))) < self.tuning.least_part:
+            if self.are_few(part) or self.are_few(rows & ~part):
                 continue
             (low, own), (high, other) = self._mean(part), self._mean(rows & ~part)
             below = self._z(high - low, other - own) > self.tuning.weaker_z
@@ -115,10 +115,11 @@ class Strength:
                 return part
         return None
 
-    def _size(self, rows: Tensor) -> float:
-        if self.sampling.clusters is None:
-            return float(self.sampling.counts[rows].sum())
-        return len(self.sampling.clusters[rows].unique())
+    def are_few(self, rows: Tensor) -> bool:
+        """Return whether some `rows` are too few for a standard error of their own."""
+        (size, groups), clusters = self.tuning.least_part, self.sampling.clusters
+        few = bool(self.sampling.counts[rows].sum() < size)
+        return few or (clusters is not None and len(clusters[rows].unique()) < groups)
 
     def _mean(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Return the mean strength in some `rows`, and each row's influence on it."""

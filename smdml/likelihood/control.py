@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from smdml.families.base import Family
+from smdml.families.tastes import Tastes
 from smdml.likelihood.absorbed import AbsorbedLikelihood
 from smdml.likelihood.factors import Segments
 from smdml.likelihood.indexed import IndexLikelihood
@@ -98,6 +99,10 @@ class ControlFunction(Likelihood):
     @property
     def canonical(self) -> bool:
         return self.second.canonical
+
+    @property
+    def tastes(self) -> Tastes | None:
+        return self.second.tastes
 
     @property
     def groups(self) -> Tensor | None:
@@ -289,12 +294,7 @@ class ControlFunction(Likelihood):
         return replace(self, second=_on(near, indices), first=first)
 
     def effects_at(self, theta: Tensor, rows: Tensor) -> Tensor:
-        """Return what the levels add to the index, in the outcome and through the residuals."""
-        effects = self.given(theta).effects_at(theta, rows)
-        for stage, control in zip(self.first, self.controls, strict=True):
-            if not self.structural:
-                effects = effects - theta[control].mean() * stage.effects_at(theta, rows)
-        return effects
+        return self.given(theta).effects_at(theta, rows)
 
     def draw(self, theta: Tensor, rng: np.random.Generator) -> ControlFunction:
         """Give each unit's residuals a random sign, and then draw the outcome."""

@@ -69,7 +69,7 @@ class WtpLikelihood(IndexLikelihood):
 
     def starting_equations(self, theta: Tensor) -> tuple[Tensor, ...]:
         """Begin in preference space, since no search here can take the price through zero."""
-        further = np.arange(len(theta)) >= len(self.space.names)
+        further = ~np.isin(np.arange(len(theta)), self.indices.blocks[0].positions)
         limits = Constraints.none(len(theta)).holding(further, np.ones(len(theta)))
         found = torch.from_numpy(maximize(self.plain, limits, None, _FIRST_STEPS).theta)
         guess = torch.where(self._valued(theta), -found / found[self._price], found)

@@ -24,10 +24,6 @@ def read_price(name: object, design: Design) -> int | None:
     """Return the position of the coefficient that ``wtp_space=`` names."""
     if name is None:
         return None
-    if design.first_stage is not None:
-        raise SpecificationError(
-            "wtp_space= takes no instruments. Leave it out, and ask the results for wtp()."
-        )
     if len(found := _positions(name, design, "wtp_space")) > 1:
         raise SpecificationError(
             f"wtp_space={name!r} has {len(found)} coefficients, but money needs a single one."

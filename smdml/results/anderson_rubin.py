@@ -157,6 +157,9 @@ class TwoStageResults(Results):
         shown = " and ".join(f"[{low:.4g}, {high:.4g}]" for low, high in pieces)
         shown = shown or "empty: the instruments contradict one another"
         note = f"The Anderson-Rubin set, which gives {self._robust_row} its interval, is {shown}."
+        spare = len(self._stage.excluded) - 1
+        if pieces and spare and self._overidentification > stats.chi2.isf(alpha, spare):
+            note += " The instruments disagree, which makes it shorter but not more precise."
         return Report(report.title, report.facts, report.tables, [note, *report.notes])
 
     def _fit_facts(self) -> list[tuple[str, str]]:

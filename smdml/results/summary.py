@@ -206,6 +206,8 @@ def summary_col(
     }
     if any(map(_clusters, results)):
         facts["Clusters"] = _clusters
+    if any(map(_first_stage_f, results)):
+        facts["First-stage F"] = _first_stage_f
     panels = [own.record.panel_facts() for own in results if hasattr(own, "record")]
     for label in dict.fromkeys(label for own in panels for label in own if own[label]):
         facts[label] = partial(_panel_fact, label)
@@ -222,6 +224,11 @@ def summary_col(
 
 def _clusters(result: LikelihoodModelResults) -> str:
     return str(getattr(result, "n_groups", None) or "")
+
+
+def _first_stage_f(result: LikelihoodModelResults) -> str:
+    stages = getattr(result, "first_stage", {}) if hasattr(result, "record") else {}
+    return ", ".join(f"{own.f_excluded:.1f}" for own in stages.values())
 
 
 def _panel_fact(label: str, result: LikelihoodModelResults) -> str:

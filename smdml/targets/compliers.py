@@ -11,7 +11,7 @@ from smdml.design import Design
 from smdml.design.wording import listing
 from smdml.exceptions import IdentificationError, SpecificationError
 from smdml.inference.reduced_form import reduced_form
-from smdml.inference.relevance import staged
+from smdml.inference.relevance import Strength, staged
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import parameters
 from smdml.targets.context import Quantities
@@ -51,6 +51,9 @@ def _ratio(grouping: Grouping) -> Statistic:
     both = reduced_form(grouping.context.fit, grouping.basis, grouping.of_w)
     take_up = both[grouping.size :]
     weak = ~(take_up.value**2 >= Tuning.weak_f * take_up.variance)
+    if grouping.basis is not None:
+        strength = Strength.of(grouping.context.debiased("This"))
+        weak |= torch.tensor([strength.are_few(rows > 0) for rows in grouping.basis])
     if weak.all():
         raise IdentificationError(
             f"Weak instruments: in no group does the first-stage F reach {Tuning.weak_f:g}, so "

@@ -24,6 +24,7 @@ from smdml.likelihood.quantity import Target
 from smdml.numerics import own_threads
 from smdml.targets.context import Context, chosen_outcome, outcome_and_design
 from smdml.targets.groups import Grouping
+from smdml.targets.instruments import guarded
 from smdml.targets.prediction import theta_at
 from smdml.targets.treatments import Treatment
 
@@ -127,6 +128,7 @@ def one_way(context: Context, seed: int | None) -> OneWay:
 def judged(grouping: Grouping, folds: OneWay, f: Target) -> Statistic:
     """Return `Grouping.average` for a target of the pieces that holds their decisions."""
     found = folds.average(grouping.context.fit, f, grouping.basis, grouping.of_w)
+    found = guarded(grouping.context, found, grouping.basis)
     return found[torch.arange(len(found.value)).view(grouping.size, -1).T.ravel()]
 
 

@@ -94,8 +94,8 @@ class Grouping:
         """
         found = self.context.fit.average(f, self.basis, self.of_w, emphasis)
         # Another population has had the instruments checked as a whole.
-        if self.context.design.first_stage and self.context.design is self.context.model.design:
-            found = guarded(self.context, found, f, self.basis)
+        if self.context.design is self.context.model.design:
+            found = guarded(self.context, found, self.basis, f)
         return found[torch.arange(len(found.value)).view(self.size, -1).T.ravel()]
 
     def over_people(self, f: Target) -> Statistic:

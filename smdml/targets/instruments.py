@@ -45,8 +45,9 @@ def weak_on_average(context: Context) -> str:
     if value >= Tuning.weak_f or not at_stake(context).any():
         return ""
     likelihood = staged(context.fit)
-    remedy = "Find a stronger instrument, drop the weakest of several, or fit ols with one " + (
-        "endogenous regressor, whose anderson_rubin() holds however weak they are."
+    remedy = (
+        "Find a stronger instrument, or fit ols with one endogenous regressor, whose "
+        "anderson_rubin() holds however weak they are."
     )
     if likelihood.structural and len(likelihood.first) == 1:
         remedy = "Report anderson_rubin(), which holds however weak they are."
@@ -89,8 +90,15 @@ def require_strength(context: Context) -> None:
             raise IdentificationError(weak_in_part(context, part))
 
 
-def guarded(context: Context, found: Statistic, f: Target, basis: Tensor | None) -> Statistic:
-    """Return the average of `f` on a `basis`, lost wherever it rests on weak instruments."""
+def guarded(
+    context: Context, found: Statistic, basis: Tensor | None, f: Target | None = None
+) -> Statistic:
+    """Return an average on a `basis`, lost wherever it rests on weak instruments.
+
+    Given the target `f`, its numbers that depend on nothing that is `at_stake` are spared.
+    """
+    if context.model.design.first_stage is None:
+        return found
     count = 1 if basis is None else len(basis)
     reasons = [weak_on_average(context)] * count
     if not reasons[0] and (strength := local_strength(context)):
@@ -101,7 +109,9 @@ def guarded(context: Context, found: Statistic, f: Target, basis: Tensor | None)
             reasons = [weak_in_part(context, part)] * count
     if not any(reasons):
         return found
-    depends = (context.fit.plugged_in(f, None)[1][:, at_stake(context)] != 0).any(1)
+    depends = torch.ones(len(found.value) // count, dtype=torch.bool)
+    if f is not None:
+        depends = (context.fit.plugged_in(f, None)[1][:, at_stake(context)] != 0).any(1)
     lost = (torch.tensor([*map(bool, reasons)])[:, None] & depends).ravel()
     if lost.all():
         raise IdentificationError(reasons[0])
@@ -111,8 +121,8 @@ def guarded(context: Context, found: Statistic, f: Target, basis: Tensor | None)
 def _in_group(context: Context, strength: Strength, rows: Tensor) -> str:
     if strength.is_weak(rows):
         return (
-            f"Weak instruments: within each group the first-stage F is under {Tuning.weak_f:g}, or "
-            "the instruments are weak in part of it. Use fewer and larger groups."
+            "Weak instruments: the groups are too small to show a first-stage F of "
+            f"{Tuning.weak_f:g} in each. Use fewer and larger groups."
         )
     part = strength.weak_part(rows)
     return "" if part is None else weak_in_part(context, part)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from smdml.design.inputs import OFFSET
 from smdml.design.means import same_unit
 from smdml.design.wording import count, listing
 from smdml.exceptions import DataError
+from smdml.likelihood.control import ControlFunction
 from smdml.numerics import own_threads
 from smdml.targets.context import Context, Structure, chosen_outcome
 
@@ -103,9 +105,12 @@ def _with_effects(model: Structure, theta: Callable[[Design], Tensor], new: Desi
                 "The fit never saw such a level, or dropped it, so its effect is unknown. Leave "
                 "those rows out. To predict for new units, fit mundlak= instead."
             )
-    order = largest_first(fitted.factors)
-    effects = model.likelihood.effects_at(theta(fitted), torch.from_numpy(rows[order])).numpy()
-    offset = new.columns.get(OFFSET.name, 0) + effects
+    at = theta(fitted), torch.from_numpy(rows[largest_first(fitted.factors)])
+    offset = new.columns.get(OFFSET.name, 0) + model.likelihood.effects_at(*at).numpy()
+    if stage := new.first_stage:
+        first = cast(ControlFunction, model.likelihood).first
+        within = stage.endogenous - np.stack([own.effects_at(*at).numpy() for own in first])
+        new = replace(new, first_stage=replace(stage, endogenous=within))
     return replace(new, columns=new.columns | {OFFSET.name: offset})
 
 

@@ -288,3 +288,12 @@ def test_overidentification_finds_an_instrument_that_enters_the_outcome(rows):
     valid, invalid = (smf.probit("yes ~ x + [d ~ z1 + z2]", own).fit() for own in (rows, data))
     assert invalid.test_overidentification().pvalue < 1e-6
     assert valid.test_overidentification().statistic < stats.chi2.isf(0.001, 1)
+
+
+def test_wtp_space_is_the_same_model(choices):
+    formula, data = "y ~ size + [price ~ cost]", choices.assign(price=100 * choices.price)
+    res, valued = (
+        smf.clogit(formula, data, **LONG, wtp_space=own).fit() for own in (None, "price")
+    )
+    assert_same(res, valued, ["price", "control[price]"], rtol=1e-5)
+    assert_same(res.wtp("size", "price"), valued.wtp("size", "price"), rtol=1e-5)
