@@ -48,7 +48,10 @@ class Regressors:
         number = {name: k for k, name in enumerate(names)}
         renumbered = np.array([number.get(name, 0) for name in self.names], dtype=int)
         terms = {term: own for term, own in self.terms.items() if own[0] in number}
-        return Regressors(self.values[:, kept], renumbered[self.positions[:, kept]], names, terms)
+        leading = kept[: kept.sum()].all()  # These need no copy, unless there are several indices.
+        values = self.values[:, : kept.sum()] if leading else self.values.compress(kept, 1)
+        values = np.ascontiguousarray(values)
+        return Regressors(values, renumbered[self.positions[:, kept]], names, terms)
 
     @property
     def owners(self) -> dict[str, int]:

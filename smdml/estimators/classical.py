@@ -41,9 +41,9 @@ class Newton(Estimator):
         optimum, constraints, findings = review(self.search(specification), specification)
         theta = torch.from_numpy(optimum.theta)
         likelihood = specification.likelihood.profiled(theta)
-        if (before := specification.likelihood.curvature) and (after := likelihood.curvature):
+        if (factor := likelihood.rescaling(specification.likelihood)) is not None:
             llf = likelihood.loglikeobs(theta) @ likelihood.weights
-            optimum = replace(optimum, llf=float(llf), hessian=optimum.hessian * (after / before))
+            optimum = replace(optimum, llf=float(llf), hessian=optimum.hessian * factor)
         elif likelihood is not specification.likelihood:
             llf, _, hessian = likelihood.totals(theta)
             optimum = replace(optimum, llf=float(llf), hessian=hessian.numpy())

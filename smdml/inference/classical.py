@@ -16,7 +16,7 @@ from smdml.likelihood.factors import Segments
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Optimum, covariance_root
 from smdml.likelihood.quantity import Target
-from smdml.numerics import even_slices, own_threads
+from smdml.numerics import even_slices, map_chunks, own_threads
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,13 @@ class ClassicalFit(Fit):
         A parameter that is fixed, or that a bound holds back, has no variance.
         """
         theta = torch.from_numpy(optimum.theta)
-        if robust:
-            estimate = _sandwich(optimum, likelihood, constraints, sampling)
+        if robust and not sampling.jackknife:
+            estimate = _short_sandwich(optimum, likelihood, constraints, sampling)
+        elif robust:
+            estimate = _sandwich(optimum, likelihood, constraints, sampling).compressed()
         else:
             root = likelihood.model_root(theta, _bread(optimum, likelihood, constraints))
             estimate = Statistic(theta, theta, root * math.sqrt(sampling.inflation))
-        estimate = estimate.compressed() if robust else estimate
         return cls(likelihood, constraints, sampling, optimum, estimate, optimum.llf)
 
     @property
@@ -108,6 +109,28 @@ def _sandwich(
     if sampling.jackknife:
         return Statistic(theta, theta, _jackknife(optimum, likelihood, constraints, sampling))
     return sampling.statistic(theta, _influence(optimum, likelihood, constraints))
+
+
+def _short_sandwich(
+    optimum: Optimum, likelihood: Likelihood, constraints: Constraints, sampling: Sampling
+) -> Statistic:
+    """Return `_sandwich` with few columns. Independent rows are compressed a chunk at a time."""
+    theta, bread = torch.from_numpy(optimum.theta), _bread(optimum, likelihood, constraints)
+    total, rows = likelihood.weights.sum(), likelihood.compact
+    if sampling.clusters is None and rows.groups is None:
+        scale = (
+            sampling.weights * (sampling.inflation / sampling.counts.clamp_min(1)).sqrt() / total
+        )
+
+        def triangle(some: slice) -> Tensor:
+            return torch.linalg.qr((rows[some].score_obs(theta) * scale[some]).T, mode="r").R.T
+
+        root = torch.cat([*map_chunks(triangle, len(rows), 4 * len(theta))], 1)
+        scores = Statistic(theta, theta, root).compressed()
+    else:
+        scores = sampling.statistic(theta, rows.score_obs(theta)).compressed()
+    root = likelihood.carried(theta, bread, total * bread) @ (bread.T @ scores.root)
+    return replace(scores, root=root)
 
 
 def _jackknife(

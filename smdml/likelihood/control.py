@@ -23,7 +23,7 @@ from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.indices import IndexBlock, Indices
 from smdml.likelihood.information import Information
 from smdml.likelihood.likelihood import Batches, Edge, Likelihood
-from smdml.numerics import for_batches, take_rows
+from smdml.numerics import for_batches, sum_chunks, take_rows
 
 L = TypeVar("L", bound=Likelihood)
 
@@ -171,11 +171,18 @@ class ControlFunction(Likelihood):
 
     def totals(self, theta: Tensor) -> tuple[Tensor, ...]:
         """The value is the outcome's, and the Hessian has a block for each stage."""
-        value, gradient, hessian = self.given(theta).totals(theta)
+        value, gradient, hessian = self._summed(lambda part: part.given(theta).totals(theta))
         for stage in self.first:
             _, slope, curvature = stage.totals(theta)
             gradient, hessian = gradient + slope, hessian + curvature
         return value, gradient, hessian
+
+    def _summed(self, work: Callable[[ControlFunction], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+        """Add up `work` over chunks of rows, whose wider regressors then stay in the cache."""
+        if self.groups is not None:
+            return work(self)
+        width = 4 * regressors(self.second).positions.numel()
+        return sum_chunks(lambda rows: work(self[rows]), len(self), width)
 
     def carried(self, theta: Tensor, bread: Tensor, steps: Tensor) -> Tensor:
         return steps - bread @ (bread.T @ self.coupling(theta)) @ steps
@@ -197,8 +204,8 @@ class ControlFunction(Likelihood):
         A residual is a regressor too, which adds the instruments' product with the score. Least
         squares has always left that term out: it has mean zero.
         """
-        probed, idle = self.probed(theta)
-        _, gradient, hessian = probed.totals(idle)
+        idle = theta.masked_fill(self.stages > 0, 0)
+        _, gradient, hessian = self._summed(lambda part: part.probed(theta)[0].totals(idle))
         stages, coupling = self.stages, torch.zeros_like(hessian)
         for number, control in enumerate(self.controls, 1):
             own = stages == number
@@ -323,6 +330,11 @@ class ControlFunction(Likelihood):
         first = tuple(stage.profiled(theta) for stage in self.first)
         family = self.given(theta).profiled(theta).family
         return replace(self, second=self.second.with_family(family), first=first)
+
+    def rescaling(self, before: ControlFunction) -> np.ndarray | None:
+        pairs = zip((self.second, *self.first), (before.second, *before.first), strict=True)
+        factors = [1 if new.family is old.family else new.rescaling(old) for new, old in pairs]
+        return None if None in factors else np.array(factors)[self.stages.numpy()]
 
     def edges(self, theta: Tensor) -> list[Edge]:
         return self.second.edges(theta)

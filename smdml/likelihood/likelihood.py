@@ -175,6 +175,10 @@ class Likelihood(ABC):
         """Return the likelihood with any scale that is no parameter estimated at `theta`."""
         return self
 
+    def rescaling(self: Self, before: Self) -> float | np.ndarray | None:
+        """Return what `profiled` has multiplied the Hessian of `before` by, if that is known."""
+        return self.curvature / before.curvature if self.curvature and before.curvature else None
+
     def edges(self, theta: Tensor) -> list[Edge]:
         """Return the indices that may run off to infinity without the model losing its meaning."""
         return []
