@@ -55,7 +55,7 @@ class Reading:
                 f"{listing(labels, 20)}." + (f" It is {alt!r}." if alt is not None else "")
             )
         if labels:
-            position, text = labels.index(str(alt)), f"{text} ({alt})"
+            position, text = labels.index(str(alt)), text.replace("each", "one", 1) + f", {alt}"
         elif alt is not None and not design.alternatives:
             raise SpecificationError(f"alt={alt!r} means nothing here: the outcome is {text}.")
         return cls(which, position, {k: kept(v) for k, v in inputs.items()}), design, text

@@ -77,6 +77,13 @@ class _Market:
     def _set(self) -> Callable[[Settings], Design]:
         return setter(self.design)
 
+    @cached_property
+    def only_theta_matters(self) -> bool:
+        """Whether customers with the same θ are alike: in cost, other regressors and rivals."""
+        theta = self.context.fit.coefficients.plugin[:, None].expand(-1, len(self.cost))
+        profits = torch.cat([self.profit(price)(theta, _ALL) for price in self.grid[1::6]])
+        return bool((profits - profits[:, :1]).abs().max() <= 1e-9 * profits.abs().max())
+
     def demand(self, price: Tensor, fitted: bool = False) -> Target:
         """Return the demand at one `price`, or at one for each row."""
         design = self._set({self.variable: price.expand(len(self.cost)).numpy()})
@@ -149,7 +156,7 @@ def optimal_price(
     start = market.grid[drawn[0].where(drawn[1].isfinite(), -torch.inf).argmax(0)]
     uniform, optimism = _uniform(market, grouping, start)
     size, notes = grouping.size, [f"Profit is ({variable.label(design)} - cost) times {text}."]
-    if not context.has_w and decisions.same_for_all(context, market.best):
+    if not context.has_w and market.only_theta_matters:
         prices, own, optimism = uniform.value[0].expand(len(design)), uniform[size:], 0 * optimism
         notes.append("In this model all customers are alike, so each gets the uniform price.")
     else:
@@ -267,13 +274,24 @@ def _personalised(
     tables = torch.stack([market.best(folds.theta[:, pieces]) for pieces in layers])
     profits = folds.on_pieces(Table([market.profit(own) for own in tables]))
     prices = tables[places, folds.rows]
-    standard = (prices - prices.mean()) / prices.std().clamp_min(_STEP * market.grid.diff()[0])
 
     def profit(theta: Tensor, pieces: slice | Tensor) -> Tensor:
         return profits(theta, pieces).gather(0, places[None, pieces])
 
-    decided = Decided(profit, follows=torch.stack([standard, standard.square().clamp_max(9) - 1]))
+    # The correction must follow what was learnt, but through functions of W alone.
+    if market.only_theta_matters:
+        follows = _standardised(prices[None])
+        follows = torch.cat([follows, follows.square().clamp_max(9) - 1])
+    else:
+        follows = _standardised(folds.theta[market.context.fit.constraints.varying.tolist()])
+    decided = Decided(profit, follows=follows)
     return folds.of_rows(prices), decisions.judged(grouping, folds, decided)
+
+
+def _standardised(values: Tensor) -> Tensor:
+    centred = values - values.mean(1, keepdim=True)
+    least = 1e-6 * values.abs().mean(1, keepdim=True) + 1e-300
+    return centred / centred.square().mean(1, keepdim=True).sqrt().maximum(least)
 
 
 def _remarks(market: _Market, uniform: Tensor, prices: Tensor) -> Iterator[str | Finding]:
