@@ -178,6 +178,9 @@ class Tuning:
     #: Their networks train for so many checks at 4,000 rows, times this power of the size. A
     #: held-out loss would let each fold's outcomes choose its own decision.
     decision_checks: tuple[float, float] = (30, 0.15)
+    #: The evidence for a step in their own rows. A false one costs a little value and no validity,
+    #: so this is lower than `jump_evidence`.
+    decision_jump_evidence: float = 10.0
     #: A price is sought on a grid of so many points, and then by so many halvings of its step.
     price_search: tuple[int, int] = (25, 8)
 

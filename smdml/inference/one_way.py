@@ -16,16 +16,21 @@ from torch import Tensor
 
 from smdml.inference.crossfitting import CrossFit
 from smdml.inference.debiased import DebiasedFit
+from smdml.inference.expansions import find_expansions
 from smdml.inference.fit import Fit, dual_basis
 from smdml.inference.partition import Partition
 from smdml.inference.signals import Signals
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import Target, target_gradient
 from smdml.network.folds import OneWayFolds
+from smdml.network.scaling import Step
 from smdml.network.settings import Network
 from smdml.network.training import Trainer
 from smdml.numerics import own_threads, sum_chunks
 from smdml.tuning import Tuning
+
+#: An irrelevance at which the lasso keeps an input out of a network altogether.
+_BARRED = 1e12
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,8 @@ class OneWay:
 
     @classmethod
     @own_threads()
-    def of(cls, fit: Fit, settings: Network, seed: int) -> OneWay:
-        """Deal the folds, and learn θ: by networks with W, and otherwise by a Newton step."""
+    def of(cls, fit: Fit, w: Tensor | None, settings: Network, seed: int) -> OneWay:
+        """Deal the folds, and learn θ: by networks of `w` (d, n), or else by a Newton step."""
         if isinstance(known := fit.learnt.get(seed), cls):
             return known
         sampling, rng = fit.sampling, np.random.default_rng([seed, 1])
@@ -49,8 +54,8 @@ class OneWay:
         count -= 1 - count % 2
         dealt = Partition.deal(sampling, count, rng)
         partition = replace(dealt, folds=(folds := OneWayFolds(dealt.folds.codes, count)))
-        if isinstance(fit, DebiasedFit):
-            theta = _from_networks(fit, partition, settings)
+        if isinstance(fit, DebiasedFit) and w is not None:
+            theta = _from_networks(fit, w, partition, settings)
         else:
             sums, sizes = map(folds.training_sums, _fold_sums(fit, partition))
             theta = (fit.coefficients.value + sums / sizes[:, None]).T[:, folds.codes]
@@ -160,13 +165,20 @@ def _inside(fit: Fit, theta: Tensor) -> Tensor:
     )
 
 
-def _from_networks(fit: DebiasedFit, partition: Partition, settings: Network) -> Tensor:
+def _from_networks(fit: DebiasedFit, w: Tensor, partition: Partition, settings: Network) -> Tensor:
     """Train a network for each fold. They share no stopping time, no level and no constant."""
     assert fit.working is not None
     units, tuning, folds = fit.working.units, fit.working.tuning, partition.folds
-    coordinates, pieces = fit.working.splits[0].theta.coordinates, units.pieces(partition)
+    coordinates = fit.working.splits[0].theta.coordinates
     signals = Signals.of(units.likelihood, coordinates, len(units.x), tuning)
+    # A user's module cannot be kept from an input, so it gets no step.
+    steps = {} if settings.module else _own_steps(fit.working, w, partition, signals)
+    kept = (own for own in fit.predictor.scaling.expansions if not isinstance(own, Step))
+    x = replace(fit.predictor.scaling, expansions=(*kept, *steps))(w)
+    pieces = replace(units, x=x).pieces(partition)
     irrelevance = signals.irrelevance(pieces.x, partition, pieces.sampling, tuning)
+    for row, owners in enumerate(steps.values(), len(x) - len(steps)):
+        irrelevance[[k for k in range(folds.count) if k not in owners], :, row] = _BARRED
     weights, size = partition.weights, float(partition.weights.sum())
     # The lasso is set for networks that train on the share of the rows that the fit's own do.
     seen = size * (folds.count // 2 / folds.count) / (1 - 2 / tuning.folds)
@@ -190,6 +202,24 @@ def _from_networks(fit: DebiasedFit, partition: Partition, settings: Network) ->
     constants = stack.each(pieces.x[:, :: 1 + len(weights) // 2000])[:, varying:].mean(2)
     outputs[varying:] = constants.T[:, folds.codes]
     return coordinates.theta(tuning.output_scale * outputs)
+
+
+def _own_steps(
+    working: CrossFit, w: Tensor, partition: Partition, signals: Signals
+) -> dict[Step, list[int]]:
+    """Return the steps in W that each network's own rows show, and the networks that have each.
+
+    The fit's steps were chosen with all the outcomes, so a false one would pass for a finding.
+    """
+    sampling, found = working.units.sampling, dict[Step, list[int]]()
+    tuning = replace(working.tuning, jump_evidence=working.tuning.decision_jump_evidence)
+    for k, seen in enumerate(partition.folds.trains_on(slice(None))):
+        counts = (sampling.counts * partition.collect(seen[None].double())[0]).round()
+        if counts[:: signals.stride].sum() >= 2 * tuning.smooth_degree:
+            for own in find_expansions(w, signals, replace(sampling, counts=counts), tuning):
+                if isinstance(own, Step):
+                    found.setdefault(own, []).append(k)
+    return found
 
 
 def _on_pieces(working: CrossFit, partition: Partition) -> CrossFit:

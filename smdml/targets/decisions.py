@@ -122,7 +122,8 @@ def one_way(context: Context, seed: int | None) -> OneWay:
         raise SpecificationError(f"seed={seed!r} must be a whole number, and not negative.")
     if (units := sampling.n_clusters or len(sampling.weights)) < 3:
         raise DataError(f"A decision is learnt and judged on three folds or more, not {units}.")
-    return OneWay.of(context.fit, settings, own if seed is None else int(seed))
+    w = None if context.design.w is None else torch.tensor(context.design.w)
+    return OneWay.of(context.fit, w, settings, own if seed is None else int(seed))
 
 
 def judged(grouping: Grouping, folds: OneWay, f: Target) -> Statistic:
