@@ -18,10 +18,16 @@ def bar(data):
     return " | " + " + ".join(data.filter(regex=r"^w\d"))
 
 
-def programme(rng, n=3000, spread=1.0):
-    """A confounded treatment, whose effect has a step and a kink, and averages its cost of one."""
+EFFECTS = {
+    "step": lambda w: 0.7 * np.sign(w.w0) + 0.5 * (w.w1.clip(lower=0) - 0.4),
+    "smooth": lambda w: np.tanh(0.7 * w.w0 - 0.5 * w.w4) + 0.5 * (w.w1.clip(lower=0) - 0.4),
+}
+
+
+def programme(rng, n=3000, spread=1.0, effect="step"):
+    """A confounded treatment, whose effect averages its cost of one."""
     data = people(rng, n)
-    shape = 0.7 * np.sign(data.w0) + 0.5 * (data.w1.clip(lower=0) - 0.4)
+    shape = EFFECTS[effect](data)
     data["p"], data["effect"] = expit(0.6 * data.w2 - 0.4 * data.w0), 1 + 0.6 * spread * shape
     data["d"] = rng.binomial(1, data.p)
     return data.assign(y=rng.normal(np.sin(2 * data.w2) + 0.5 * data.w3 + data.effect * data.d))
@@ -130,8 +136,8 @@ def won(effect, treats):
     return (np.mean(gain * treats) - plain) / (gain.clip(0).mean() - plain)
 
 
-def beside_forest(seed):
-    data, new = (programme(np.random.default_rng([seed, k])) for k in range(2))
+def beside_forest(effect, seed):
+    data, new = (programme(np.random.default_rng([seed, k]), effect=effect) for k in range(2))
     start = time.process_time()
     ours = smf.ols("y ~ d" + bar(data), data).fit(seed=seed).policy_value("d", cost=1)
     middle = time.process_time()
@@ -171,8 +177,9 @@ def main():
     parser.add_argument("names", nargs="*", default=list(DESIGNS), help="or forest, or lalonde")
     args = parser.parse_args()
     if args.names == ["forest"]:
-        rows, columns = study.collect(beside_forest, [{}], args), ["fitted rows", "new rows"]
-        study.report(rows, ["method"], lambda own: own[[*columns, "seconds"]].mean().to_dict())
+        rows = study.collect(beside_forest, [{"effect": name} for name in EFFECTS], args)
+        columns = ["fitted rows", "new rows", "seconds"]
+        study.report(rows, ["effect", "method"], lambda own: own[columns].mean().to_dict())
     elif args.names == ["lalonde"]:
         study.report(study.collect(lalonde, [{}], args), ["method"], summarise_seeds)
     else:

@@ -36,10 +36,15 @@ class Aligned:
             return cls(statistic, {mark: statistic.root.shape[1] - shared})
         # A classical root is the gradient times the coefficients' root, which gives it back.
         scale = fit.coefficients.root.norm(dim=1, keepdim=True).clamp_min(1e-300)
-        gradient = statistic.root @ torch.linalg.pinv(fit.coefficients.root / scale, rtol=1e-12)
+        # Any further columns are the noise of a decision's folds.
+        pooled, further = statistic.root.tensor_split([fit.coefficients.root.shape[1]], 1)
+        gradient = pooled @ torch.linalg.pinv(fit.coefficients.root / scale, rtol=1e-12)
         sandwich = fit.sandwich
         root = gradient @ (sandwich.root / scale).where(scale > 1e-300, 0)
-        return cls(replace(statistic, root=root, subtracted=sandwich.subtracted), {mark: 0})
+        found = replace(
+            statistic, root=torch.cat([root, further], 1), subtracted=sandwich.subtracted
+        )
+        return cls(found, {mark: further.shape[1]})
 
     @classmethod
     def join(cls, parts: Sequence[Aligned]) -> Aligned:

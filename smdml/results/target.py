@@ -65,9 +65,9 @@ class Derivable(Estimates):
         joined, names = Statistic.join([part._estimate for part in parts]), _prefixed(keys, parts)
         method = found[0].method if found and len({own.method for own in found}) == 1 else ""
         notes = [*dict.fromkeys(notes)]
-        return TargetResults(
-            self.source, Quantities(joined, names, "Combined Estimates", notes, method=method)
-        )
+        local = len(found) == len(parts) and all(own.local for own in found)
+        own = Quantities(joined, names, "Combined Estimates", notes, local=local, method=method)
+        return TargetResults(self.source, own)
 
     def nlcom(
         self, functions: Function | Mapping[str, Callable[[NamedColumns], Tensor]]
@@ -87,8 +87,9 @@ class Derivable(Estimates):
         names = evaluate(self._estimate.value)[0]
         found = self._estimate.map(lambda value: evaluate(value)[1])
         method = self.found.method if isinstance(self, TargetResults) else ""
+        local = isinstance(self, TargetResults) and self.found.local
         title = "Functions of the Estimates"
-        own = Quantities(found, names, title, method=method, blocks=self._blocks)
+        own = Quantities(found, names, title, local=local, method=method, blocks=self._blocks)
         return TargetResults(self.source, own)
 
 

@@ -145,6 +145,14 @@ def test_a_model_of_one_effect_says_that_it_has_nothing_to_sort(trial):
         res.sorted_effects("d", groups=1)
 
 
+def test_a_classical_rule_is_compared_with_another_fits(trial):
+    data, res = trial
+    classical = smf.ols("y ~ d * w + v", data).fit(cov_type="HC0").policy_value("d", cost=1)
+    both = classical.combine(networks=res.policy_value("d", cost=1))
+    assert_allclose(both.bse[:3], classical.bse, rtol=1e-3)
+    assert both.t_test(np.array([0, 1, 0, 0, -1, 0])).sd < classical.bse["targeted"]
+
+
 def test_clusters_stay_whole(trial):
     data = trial[0].assign(firm=np.arange(2000) // 50)
     res = smf.ols("y ~ d + v", data).fit(cov_type="cluster", cov_kwds={"groups": "firm"})
