@@ -96,13 +96,12 @@ def one_alternative(design: Design, variable: Variable, alt: Label) -> tuple[Var
 
 def one_treatment(design: Design, name: str, alt: Label) -> tuple[Treatment, Label]:
     """Return the one change that `name` and `alt` stand for, and the outcome's alternative."""
-    variable = Variable.named(design, name.partition("[T.")[0] if isinstance(name, str) else name)
-    variable, alt = one_alternative(design, variable, alt)
+    variable, alt = one_alternative(design, Treatment.read(design, name)[0], alt)
     found = [own for own in Treatment.all_of(design, name) if own.variable == variable]
     if len(found) > 1:
         raise SpecificationError(
             f"{name!r} has several levels beside its base. Name the one to decide on: "
-            f"{listing(own.label for own in found)}."
+            f"{listing(f'{name}[T.{own.level}]' for own in found)}."
         )
     return found[0], alt
 
@@ -171,7 +170,7 @@ class People:
         reading: Reading,
         variable: Variable,
         stand_ins: Sequence[Label],
-        cost: Kept,
+        cost: ColumnLike | None,
         decide: Decide,
     ) -> pd.Series:
         """Return `decide` with θ from all the fit's networks; NaN where a value is missing.
@@ -179,16 +178,16 @@ class People:
         The `variable` is yet to be set, so the data may lack it: either of two `stand_ins` serves.
         """
         given = {**reading.inputs, **self.inputs}
-        for name in (
-            name for name, what in {**given, "cost": self._cost(cost)}.items() if what is None
-        ):
-            raise DataError(f"{name} was given as an array: pass {name}= for the new rows.")
+        cost = cost if self.cost is None else self.cost
+        for name, what in {**given, "cost": cost}.items():
+            if what is None:
+                raise DataError(f"{name} was given as an array: pass {name}= for the new rows.")
         inputs, answers = chosen_outcome(context.model, reading.which, given)[1], []
         for data in self._filled(context.model.design, variable, stand_ins):
             new = new_design(context.model.design, data, self.w, avail=self.avail, inputs=inputs)
             values = np.zeros(0)
             if len(new.design):
-                own = torch.tensor(new.design.raw.source.fetch(self._cost(cost), "cost").numbers())
+                own = torch.tensor(new.design.raw.source.fetch(cost, "cost").numbers())
                 found = decide(new.design, theta_at(context, new.design), own.nan_to_num())
                 values = found.double().where(own.isfinite(), torch.nan).numpy()
             answers.append(pd.Series(new.expand(values), new.index))
@@ -198,9 +197,6 @@ class People:
                 "which the new data lack."
             )
         return answers[0]
-
-    def _cost(self, saved: Kept) -> ColumnLike | None:
-        return saved if self.cost is None else self.cost
 
     def _filled(
         self, design: Design, variable: Variable, stand_ins: Sequence[Label]

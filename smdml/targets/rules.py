@@ -14,6 +14,7 @@ from torch import Tensor
 
 from smdml.design import Design, lookup
 from smdml.design.columns import ColumnLike, Label
+from smdml.design.layouts import Long
 from smdml.design.source import Source
 from smdml.exceptions import DataError, SpecificationError
 from smdml.findings import Finding
@@ -30,6 +31,8 @@ from smdml.targets.treatments import Treatment
 _CLEAR_Z = 4.0
 #: It is taken to be made from the outcome if that correlation with the scores passes this too.
 _STRONG = 0.5
+#: A modest one is enough if this share of all the outcomes lies beyond those of its rows.
+_MODEST, _MISSED = 0.15, 0.25
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Rule(Decision):
             raise SpecificationError("The rule was given as an array, so it knows no other rows.")
         if self.given:
             source = Source.of_frame(people.data)
-            if (layout := context.model.design.recipe.layout) and hasattr(layout, "cases"):
+            if isinstance(layout := context.model.design.recipe.layout, Long):
                 source = layout.cases(source)
             return pd.Series(source.fetch(self.given, "rule").binary(), source.index)
 
@@ -161,13 +164,23 @@ def _examined(context: Context, own: Treatment, treats: Tensor) -> tuple[bool, l
     assigned = treated.double() - propensity(fit, treated, every, own.controls(design))
     (_, follows), *others = _correlations(context, surprise, torch.cat([assigned[None], scores]))
     related = [size for size, clear in others if clear]
-    if max(related, default=0) > _STRONG:
+    if max(related, default=0) > (_MODEST if _truncates(design, treats) else _STRONG):
         raise DataError(_uses_outcome(f"follows the residuals ({max(related):.0%} correlated)"))
     text = (
         "The rule predicts the outcome beyond what the model does. If it was made from the "
         "outcome, its value is invalid. Otherwise, add what it rests on to the model."
     )
     return not follows, [Finding("rule", text)] * bool(related)
+
+
+def _truncates(design: Design, treats: Tensor) -> bool:
+    """Say whether the rows on one side of a rule miss much of one end of the outcome's range."""
+    for outcome in design.outcomes:
+        for side in (treats.numpy() == 0, treats.numpy() == 1):
+            own, values = outcome.values[side], outcome.values
+            if max((values < own.min()).mean(), (values > own.max()).mean()) > _MISSED:
+                return True
+    return False
 
 
 def _correlations(context: Context, one: Tensor, others: Tensor) -> Iterator[tuple[float, bool]]:

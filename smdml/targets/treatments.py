@@ -14,7 +14,7 @@ from smdml.design.columns import Column, ColumnLike, Label
 from smdml.design.contrasts import arms, setter
 from smdml.design.interventions import Variable
 from smdml.design.wording import listing, pick
-from smdml.exceptions import DataError, SpecificationError
+from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.findings import Finding
 from smdml.inference.propensity import propensity
 from smdml.inference.statistic import Statistic
@@ -47,18 +47,24 @@ class Treatment:
     base: Label
     level: Label
 
+    @staticmethod
+    def read(design: Design, name: str) -> tuple[Variable, str]:
+        """Return the variable in `name`, and what follows it to name a level, as ``[T.b]`` does."""
+        if not isinstance(name, str) or name in design.recipe.variables:
+            return Variable.named(design, name), ""
+        variable, *level = name.partition("[T.")
+        return Variable.named(design, variable), "".join(level)
+
     @classmethod
     def all_of(cls, design: Design, name: str) -> list[Treatment]:
         """Return the changes that `name` stands for: ``"d"``, ``"d[T.b]"`` or ``"d[bus]"``.
 
         On choice data, an attribute changes for one alternative at a time.
         """
-        given = name.partition("[T.")[0] if isinstance(name, str) else name
-        variable = Variable.named(design, given)
+        variable, level = cls.read(design, name)
         base, others = arms(design, variable.name)
-        if given != name:
-            wanted = pick([name.replace(given, variable.name, 1)], list(others))[0]
-            others = {wanted: others[wanted]}
+        if level:
+            others = {own: others[own] for own in pick([variable.name + level], list(others))}
         raw, places = design.raw, [variable.alternative]
         if places == [None] and design.alternatives:
             shared = raw.is_shared(raw.t[variable.name].values)
@@ -140,6 +146,10 @@ def treatment_effect(
         if context.has_w and among in ("treated", "untreated"):
             notes += _without_counterparts(context, own, among)
     found = grouping.table(Statistic.join(parts), names, "Treatment Effects", notes)
+    if among == "all" and context.has_w and not found.statistic.sound.any():
+        raise IdentificationError(
+            f"{found.left_out} Less overlap is needed by among='treated', or among='overlap'."
+        )
     if among == "all" or not context.has_w:
         return found
     return replace(found, notes=[*found.notes, *_driven(context, found)], local=True)

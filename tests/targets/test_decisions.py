@@ -112,6 +112,7 @@ def test_a_rule_is_saved_and_applied_to_new_people(trial):
         (lambda d: {"rule": "w"}, DataError, "'w' must hold 1/0"),
         (lambda d: {"rule": d.y > 1}, DataError, "cut of the outcome 'y'"),
         (lambda d: {"rule": d.y > d.v + d.d}, DataError, "follows the residuals"),
+        (lambda d: {"rule": (d.y > 1) & (d.w > 1)}, DataError, "uses the outcome"),
         (lambda d: {"rule": (d.w > 0).where(d.v < 2)}, DataError, "missing"),
         (lambda d: {"cost": np.nan}, DataError, "cost"),
         (lambda d: {"worth": 0}, SpecificationError, "worth=0"),
@@ -151,6 +152,20 @@ def test_a_classical_rule_is_compared_with_another_fits(trial):
     both = classical.combine(networks=res.policy_value("d", cost=1))
     assert_allclose(both.bse[:3], classical.bse, rtol=1e-3)
     assert both.t_test(np.array([0, 1, 0, 0, -1, 0])).sd < classical.bse["targeted"]
+
+
+def test_one_level_of_a_category_is_decided_on_by_name(trial):
+    data = trial[0].assign(arm=np.tile(list("abcd"), 500))
+    res = smf.ols("y ~ arm * w + d + v", data).fit()
+    with pytest.raises(SpecificationError, match=r"'arm\[T.b\]', 'arm\[T.c\]'"):
+        res.policy_value("arm")
+    found, b = res.policy_value("arm[T.c]", rule=data.w > 0), res.params
+    expected = ((b["arm[T.c]"] + b["arm[T.c]:w"] * data.w) * (data.w > 0)).mean()
+    assert found.params["targeted"] == pytest.approx(expected)
+    dummies = smdml.OLS(data.y, pd.DataFrame({"const": 1, "arm[T.c]": 1 * (data.arm == "c")})).fit()
+    assert dummies.treatment_effect("arm[T.c]").params.iloc[0] == pytest.approx(
+        dummies.params.iloc[1]
+    )
 
 
 def test_clusters_stay_whole(trial):
