@@ -238,9 +238,12 @@ class Simulation:
     #: The search starts with each taste adding this standard deviation to differences in utility,
     #: and with this spread in the logarithm of a lognormal one.
     first_spread = 0.5
-    #: A spread is not identified if it, or its standard error, adds this standard deviation to
-    #: differences in utility, beside which the logit's own noise is nothing.
-    boundless = 30.0
+    #: A spread has run away once it adds this standard deviation to differences in utility, beside
+    #: which the logit's own noise is nothing, or once it is this in the logarithm of a taste. A
+    #: third of that is a standard error that leaves any value possible.
+    boundless = (30.0, 9.0)
+    #: Scores whose correlations have an eigenvalue below this differ only by simulation error.
+    collinear = 1e-5
     #: The conditional logit contradicts a lognormal's sign from this z on.
     contrary = 1.96
 

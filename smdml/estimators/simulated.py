@@ -28,6 +28,8 @@ _ROUGH, _FINE, _LAST = 0.5, 2e-3, 0.02
 #: The sites are fitted again after so many of the first steps.
 _STEPS_A_SITE = 5
 _ATTEMPTS = 4
+#: Only within this squared distance of zero is a spread tried there.
+_SUSPECT = 4.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +44,10 @@ class Simulated(Newton):
         tastes, guide = likelihood.tastes, Guide(specification, likelihood)
         limits = without_idle_correlations(tastes, specification.constraints)
         start = guide.start() if self.start is None else self.start
-        optimum, draws, error = _search(likelihood, limits, start, self.maxiter)
+        optimum, draws, error = _search(guide, limits, start, self.maxiter)
         limits, optimum, findings = _held(specification, limits, optimum)
-        guide.check_spreads(optimum, ~limits.fixed & ~optimum.at_bound)
+        if optimum.iterations < self.maxiter:
+            guide.check_errors(optimum, ~limits.fixed & ~optimum.at_bound)
         likelihood = likelihood.with_draws(draws)
         specification = replace(specification, likelihood=likelihood, constraints=limits)
         optimum, _, more = review(optimum, specification)
@@ -58,17 +61,17 @@ class Simulated(Newton):
 
 
 def _search(
-    likelihood: MixedLikelihood, limits: Constraints, start: Array, maxiter: int
+    guide: Guide, limits: Constraints, start: Array, maxiter: int
 ) -> tuple[Optimum, int, float]:
     """Return the maximum, the draws that it took, and its simulation error in standard errors."""
-    unit = float(likelihood.weights.mean())
+    likelihood, unit = guide.likelihood, float(guide.likelihood.weights.mean())
     likelihood = replace(likelihood, weights=likelihood.weights / unit, dtype=torch.float32)
     chart = _Chart.of(likelihood.tastes, limits)
     working = replace(likelihood, family=replace(likelihood.family, tastes=chart.tastes))
     ascent = Ascent(chart.point(start.clip(limits.low, limits.high)))
     working, ascent = _first_steps(working, chart.limits, ascent, maxiter)
     for attempt in range(1, _ATTEMPTS + 1):
-        working, ascent, error = _add_draws(working, chart.limits, ascent, maxiter)
+        working, ascent, error = _add_draws(working, chart.limits, ascent, maxiter, guide)
         ascent, zero = _vanishing(working, chart, ascent, maxiter)
         theta, edge = chart.reported(ascent.theta, zero)
         final = replace(likelihood.with_draws(working.family.draws), sites=working.sites)
@@ -94,7 +97,7 @@ def _first_steps(
 
 
 def _add_draws(
-    likelihood: MixedLikelihood, limits: Constraints, ascent: Ascent, maxiter: int
+    likelihood: MixedLikelihood, limits: Constraints, ascent: Ascent, maxiter: int, guide: Guide
 ) -> tuple[MixedLikelihood, Ascent, float]:
     """Climb on ever more draws until the top stays put; also return the error that is left."""
     draws, growth, settled = likelihood.family.draws, Simulation.growth, likelihood.family.settled
@@ -104,6 +107,8 @@ def _add_draws(
     while True:
         before, likelihood = ascent.theta, likelihood.around(torch.from_numpy(ascent.theta))
         ascent = climb(likelihood.slopes, limits, ascent, _FINE, maxiter)
+        factor = likelihood.tastes.factor(torch.from_numpy(ascent.theta)[None])[0]
+        guide.check_sizes(factor.norm(dim=1).numpy())
         if settled:
             finer = likelihood.with_draws(growth * draws)
             there = climb(finer.slopes, limits, ascent, _FINE, ascent.steps + 3).theta
@@ -126,16 +131,18 @@ def _vanishing(
     likelihood: MixedLikelihood, chart: _Chart, ascent: Ascent, maxiter: int
 ) -> tuple[Ascent, Mask]:
     """Set to zero the spreads that may as well be, mark them, and climb on without them."""
-    assert ascent.information is not None
-    theta, zero = ascent.theta, np.zeros(len(ascent.theta), bool)
-    suspect = chart.signed & (theta**2 * ascent.information.diagonal() < 4)
-    for k in np.flatnonzero(suspect):
-        without = torch.from_numpy(np.where(np.arange(len(theta)) == k, 0, theta))
-        zero[k] = likelihood.value(without) > ascent.value - Simulation.negligible
-    if not zero.any():
-        return ascent, zero
-    held = chart.limits.holding(zero, np.zeros(len(theta)))
-    return climb(likelihood.slopes, held, ascent, _FINE, maxiter), zero
+    zero = np.zeros(len(ascent.theta), bool)
+    for together in chart.vanishing():
+        assert ascent.information is not None
+        near = ascent.theta**2 * ascent.information.diagonal() < _SUSPECT
+        if not near[together].all():
+            continue
+        without = np.where(together, 0, ascent.theta)
+        if likelihood.value(torch.from_numpy(without)) > ascent.value - Simulation.negligible:
+            zero |= together
+            held = chart.limits.holding(zero, np.zeros(len(zero)))
+            ascent = climb(likelihood.slopes, held, ascent, _FINE, maxiter)
+    return ascent, zero
 
 
 def _finish(
@@ -212,6 +219,13 @@ class _Chart:
             return cls(tastes, limits, np.zeros_like(signed))
         low, high = np.where(loose, -np.inf, limits.low), np.where(loose, np.inf, limits.high)
         return cls(replace(tastes, triangular=True), replace(limits, low=low, high=high), signed)
+
+    def vanishing(self) -> list[Mask]:
+        """Mark what may be zero: each signed entry, and then each whole row of L that has more."""
+        positions, (_, rows) = np.arange(len(self.signed)), self.tastes.pairs.numpy()
+        taste = np.r_[positions[: self.tastes.spreads.stop] - self.tastes.spreads.start, rows]
+        single = [positions == k for k in np.flatnonzero(self.signed)]
+        return single + [taste == d for d in np.unique(rows) if self.tastes.triangular]
 
     def point(self, theta: Array) -> Array:
         """Return θ in these coordinates."""

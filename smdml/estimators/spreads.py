@@ -18,6 +18,9 @@ from smdml.likelihood.newton import Array, Mask, Optimum, covariance_root, maxim
 from smdml.tuning import Simulation
 
 _LOGIT_STEPS = 60
+_GLANCE = 2000
+#: A taste is slight at this share of its unit: it then moves utility by as little.
+_SLIGHT = 0.02
 
 
 @dataclass(frozen=True)
@@ -29,94 +32,109 @@ class Guide:
 
     def start(self) -> Array:
         """Return the logit's estimate, with a moderate spread in each random taste."""
-        tastes, size = self.likelihood.tastes, len(self.likelihood.tastes.names)
-        theta, (values, units) = np.zeros(len(self.specification.parameters.names)), self._tastes
-        theta[:size] = values
-        for d, (k, sign) in enumerate(zip(tastes.random, tastes.signs, strict=True)):
-            theta[size + d] = Simulation.first_spread * (
-                1 if sign else max(units[k], abs(values[k]))
-            )
-            if sign:
+        tastes, limits = self.likelihood.tastes, self.specification.constraints
+        theta, (values, units) = np.zeros(len(limits.low)), self._tastes
+        theta[: len(values)] = values
+        for d, k in enumerate(tastes.random, len(values)):
+            theta[d] = Simulation.first_spread
+            if sign := tastes.sign(k):
                 self._check_sign(k, sign)
-                theta[k] = np.log(max(sign * values[k], 0.1 * units[k]))
+                theta[k] = np.log(max(sign * values[k], 5 * _SLIGHT * units[k]))
+            else:
+                theta[d] *= max(units[k], abs(values[k]))
+        theta = theta.clip(limits.low, limits.high)
+        if self.likelihood.histories.lengths.max() == 1:
+            self._check_rank(theta)
         return theta
 
-    def check_spreads(self, optimum: Optimum, free: Mask) -> None:
-        """Raise if a spread has run away or has no useful error, or a lognormal has vanished."""
-        tastes, parameters = self.likelihood.tastes, self.specification.parameters
-        unit, units = float(self.likelihood.weights.mean()), self._tastes[1]
-        errors = covariance_root(self.likelihood, optimum, free).norm(dim=1).numpy() * unit**0.5
-        theta, loose = optimum.theta, np.zeros(len(free), bool)
-        means = tastes.moments(torch.from_numpy(theta)[None])[0][0].numpy()
-        for d, (k, sign) in enumerate(zip(tastes.random, tastes.signs, strict=True), len(units)):
-            if sign and free[k] and abs(means[k]) < 1e-2 * units[k] and errors[k] > 1:
+    def check_sizes(self, spreads: Array) -> None:
+        """Raise if any of the `spreads` (D,) has run away."""
+        cause = "the likelihood rises with it without end, as when choices follow a fixed rule"
+        self._refuse(spreads > self._limits, cause)
+
+    def check_errors(self, optimum: Optimum, free: Mask) -> None:
+        """Raise if a spread has no useful standard error, or a lognormal taste has vanished."""
+        tastes, units = self.likelihood.tastes, self._tastes[1]
+        errors = self._errors(optimum, free)
+        means = tastes.moments(torch.from_numpy(optimum.theta)[None])[0][0].numpy()
+        for k, sign in zip(tastes.random, tastes.signs, strict=True):
+            if sign and abs(means[k]) < _SLIGHT * units[k] and errors[k] > 2:
                 raise self._contrary(k, sign, "the likelihood is highest as it vanishes")
-            reach = errors[d] if optimum.converged else max(errors[d], theta[d])
-            loose[d] = free[d] and reach > Simulation.boundless * (0.2 if sign else units[k])
-        if loose.any():
-            remedy = "Make fewer tastes random, or hold a spread with fixed="
-            panel = "" if self.likelihood.panel else ". If people choose repeatedly, give panel="
+        self._refuse(errors[tastes.spreads] > self._limits / 3, "the likelihood is flat in it")
+
+    def _check_rank(self, theta: Array) -> None:
+        """With one choice a person, a spread may only do what other parameters do as well."""
+        likelihood, free = self.likelihood, ~self.specification.constraints.fixed
+        some = replace(likelihood[:: 1 + len(likelihood) // _GLANCE], dtype=torch.float32)
+        scores = some.score_obs(torch.from_numpy(theta)).numpy()
+        used = free & (scores.std(1) > 0)
+        values, vectors = np.linalg.eigh(np.atleast_2d(np.corrcoef(scores[used])))
+        flat = np.zeros(len(theta), bool)
+        flat[used] = (vectors[:, values < Simulation.collinear] ** 2).sum(1) > 1e-2
+        cause = "a change in it can be undone by other parameters"
+        self._refuse(flat[likelihood.tastes.spreads], cause)
+
+    def _refuse(self, loose: Mask, cause: str) -> None:
+        marked = np.zeros(len(self.specification.parameters.names), bool)
+        marked[self.likelihood.tastes.spreads] = loose
+        if (marked := marked & ~self.specification.constraints.fixed).any():
+            panel = "" if self.likelihood.panel else " If people choose repeatedly, give panel=."
             raise IdentificationError(
-                f"{parameters.listed(loose)}: the data cannot identify this spread, since the "
-                f"likelihood is flat in it or rises without end. {remedy}{panel}."
+                f"{self.specification.parameters.listed(marked)}: the data cannot identify this "
+                f"spread, since {cause}. Make fewer tastes random, or hold it with fixed=.{panel}"
             )
 
     @cached_property
     def _logit(self) -> Optimum:
-        """Its maximum, with those coefficients held that are fixed and mean the same in both."""
+        """Its maximum, within those limits on the coefficients that mean the same in both."""
         tastes, limits = self.likelihood.tastes, self.specification.constraints
         size = len(tastes.names)
-        plain = [not tastes.sign(k) and tastes.price in (None, k) for k in range(size)]
-        same = np.array(plain) | (limits.low[:size] == 0) & (limits.high[:size] == 0)
+        low, high = limits.low[:size], limits.high[:size]
+        same = np.array([tastes.price in (None, k) for k in range(size)]) | (low == 0) & (high == 0)
         same &= [not tastes.sign(k) for k in range(size)]
-        low, high = (
-            np.where(same, limits.low[:size], -np.inf),
-            np.where(same, limits.high[:size], np.inf),
-        )
-        own = Constraints(low, high, np.zeros(size, bool))
+        own = Constraints(np.where(same, low, -np.inf), np.where(same, high, np.inf), ~same)
         found = maximize(self.likelihood.plain, own, None, _LOGIT_STEPS)
-        diverging = np.r_[
-            found.diverging & ~limits.fixed[:size], np.zeros(len(limits.low) - size, bool)
-        ]
+        diverging = np.pad(found.diverging, (0, len(limits.low) - size)) & ~limits.fixed
         refuse_separation(replace(found, diverging=diverging), self.specification)
         return found
 
     @cached_property
     def _tastes(self) -> tuple[Array, Array]:
-        """Its tastes, and how much of each moves a typical difference in utility by one."""
-        tastes, plain = self.likelihood.tastes, self.likelihood.plain
-        even = plain.totals(torch.zeros(len(tastes.names), dtype=torch.float64))[2].diagonal()
-        values, units = (
-            self._logit.theta,
-            (-4 * even / plain.weights.sum()).clamp_min(1e-200).rsqrt().numpy(),
-        )
+        """Its tastes, and the unit of each: what moves a typical difference in utility by one."""
+        tastes, values = self.likelihood.tastes, self._logit.theta
+        units = 1 / self.likelihood.histories.typical_gaps().numpy()
         if (k := tastes.price) is None:
             return values, units
-        price = np.copysign(max(abs(values[k]), 0.02 * units[k]), tastes.sign(k) or values[k])
-        others = np.arange(len(values)) != k
-        return np.where(others, -values / price, values), np.where(
-            others, units / abs(price), units
+        price = np.copysign(max(abs(values[k]), _SLIGHT * units[k]), tastes.sign(k) or values[k])
+        divisors = np.where(np.arange(len(values)) == k, 1, -price)
+        return values / divisors, units / np.abs(divisors)
+
+    @property
+    def _limits(self) -> Array:
+        """The size (D,) from which each spread is without bound."""
+        tastes, (normal, logged) = self.likelihood.tastes, Simulation.boundless
+        values, units = (part[list(tastes.random)] for part in self._tastes)
+        return np.where(
+            np.array(tastes.signs) == 0, normal * np.maximum(units, abs(values)), logged
         )
 
+    def _errors(self, optimum: Optimum, free: Mask) -> Array:
+        root = covariance_root(self.likelihood[:0], optimum, free)
+        return root.norm(dim=1).numpy() * float(self.likelihood.weights.mean()) ** 0.5
+
     def _check_sign(self, k: int, sign: int) -> None:
-        logit, tastes = self._logit, self.likelihood.tastes
-        free = np.diag(logit.hessian) != 0
-        error = float(covariance_root(self.likelihood.plain, logit, free)[k].norm())
-        z = abs(logit.theta[k]) / error / float(self.likelihood.weights.mean()) ** 0.5
-        contrary = sign * self._tastes[0][k] < 0 and not self.specification.constraints.fixed[k]
-        if contrary and z > Simulation.contrary:
-            found = f"the conditional logit gives {self._tastes[0][k]:.3g}, with |z| = {z:.1f}"
-            raise self._contrary(
-                k, sign, found if tastes.price in (None, k) else found.split(",")[0]
-            )
+        logit, value = self._logit, self._tastes[0][k]
+        z = abs(logit.theta[k]) / self._errors(logit, logit.hessian.diagonal() != 0)[k]
+        held = self.specification.constraints.fixed[k]
+        if sign * value < 0 and z > Simulation.contrary and not held:
+            raise self._contrary(k, sign, f"the conditional logit gives {value:.3g}")
 
     def _contrary(self, k: int, sign: int, evidence: str) -> DataError:
-        tastes = self.likelihood.tastes
-        kind, other = ("lognormal", "-lognormal")[::sign]
+        tastes, (kind, other) = self.likelihood.tastes, ("lognormal", "-lognormal")[::sign]
         return DataError(
-            f"random= makes {tastes.labels[k]!r} {'positive' if sign > 0 else 'negative'} for "
-            f"everyone, as {kind!r} does, but the data contradict that sign: {evidence}. Use "
-            f"{other!r} or 'normal' for {tastes.names[k]!r}."
+            f"{kind!r} makes {tastes.labels[k]!r} {'positive' if sign > 0 else 'negative'} for "
+            f"everyone, but the data contradict that sign: {evidence}. In random=, give "
+            f"{tastes.names[k]!r} as {other!r} or 'normal'."
         )
 
 

@@ -52,6 +52,13 @@ class Histories:
         values, y, owners = map(no_rows, (self.values, self.y, self.owners))
         return replace(self, values=values, y=y, owners=owners)
 
+    def typical_gaps(self) -> Tensor:
+        """Return the median size (K,) of each regressor's differences, where there are any."""
+        step = 1 + len(self.owners) * len(self.y) * self.size // _CHUNK_VALUES
+        gaps, present = self._gaps(torch.arange(0, len(self.owners), step))
+        sizes = gaps[present].abs()
+        return sizes.where(sizes > 0, torch.nan).nanmedian(0).values.nan_to_num(1.0)
+
     def chunks(self, people: Tensor, draws: int) -> list[Tensor]:
         """Cut the places of `people` (m,) into chunks of like lengths, which fit the cache."""
         lengths, order = self.lengths[people].sort(stable=True)

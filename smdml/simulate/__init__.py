@@ -14,6 +14,7 @@ Examples
 
 from smdml.simulate.catalogue import DESIGNS
 from smdml.simulate.design import Design, Sample
+from smdml.simulate.markets import MARKETS, Market
 from smdml.simulate.panels import PANELS, Panel
 
-__all__ = ["DESIGNS", "PANELS", "Design", "Panel", "Sample"]
+__all__ = ["DESIGNS", "MARKETS", "PANELS", "Design", "Market", "Panel", "Sample"]
