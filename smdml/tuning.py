@@ -235,6 +235,9 @@ class Simulation:
     gradient_draws = 16
     #: A spread is zero if that costs less log-likelihood than this: a seventh of a standard error.
     negligible = 0.01
+    #: With W, a spread within so many standard errors of zero is held there, unless it gains this
+    #: much log-likelihood out of fold: one standard error's worth, below which no correction holds.
+    clear_spread, least_gain = 4.0, 0.5
     #: The search starts with each taste adding this standard deviation to differences in utility,
     #: and with this spread in the logarithm of a lognormal one.
     first_spread = 0.5

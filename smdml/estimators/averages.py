@@ -10,6 +10,7 @@ from torch import Tensor
 
 from smdml.design import Design
 from smdml.estimators.base import Specification
+from smdml.estimators.spreads import vanishing_spreads
 from smdml.exceptions import DataError, IdentificationError
 from smdml.inference.debiased import DebiasedFit
 from smdml.likelihood.newton import Array, Mask
@@ -81,6 +82,8 @@ def crossed_bounds(fit: DebiasedFit, specification: Specification) -> tuple[Mask
     found, reach = fit.coefficients, 1.96 * fit.coefficients.variance.sqrt().numpy()
     # An average that has run away says nothing about a bound, unless θ̂ is there already.
     telling = found.sound.numpy() | (np.abs(found.plugin.numpy() - inside) < reach)
+    if (zero := vanishing_spreads(fit.likelihood, fit.theta, found, limits)).any():
+        return zero, np.where(zero, 0, inside)
     return (np.abs(average - inside) > reach * limits.varying) & telling & ~limits.fixed, inside
 
 

@@ -11,6 +11,7 @@ from smdml.estimators import averages
 from smdml.estimators.base import Estimation, Estimator, Specification, Tick
 from smdml.estimators.classical import Newton, from_one_start
 from smdml.estimators.review import binding_bounds
+from smdml.estimators.spreads import vanishing_spreads
 from smdml.exceptions import DataError, SpecificationError
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.correction import Correction
@@ -122,6 +123,10 @@ class Debiased(Estimator):
         while repeats > len(working.splits):
             working = repeated(working, repeats)
             average = working.average(parameters(), emphasis=units.likelihood.emphasis)
+            if vanishing_spreads(
+                units.likelihood, working.theta(), average.statistic, constraints
+            ).any():
+                break
             repeats = self.n_rep or _wanted_splits(
                 working, average, specification.parameters.shown.tolist()
             )

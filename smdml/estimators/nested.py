@@ -192,10 +192,10 @@ def _levels(likelihood: IndexLikelihood, lower: float, upper: float = 1.0) -> In
 def _score_root(likelihood: IndexLikelihood, theta: Tensor) -> Tensor:
     """Return a root of the variance of both levels' scores, which the model leaves uncorrelated."""
     family, y = cast(NestedChoice, likelihood.family), likelihood.y
-    eta = likelihood.indices(theta)
-    conditional = family.conditional_probabilities(y, eta)
+    conditional = likelihood.outcome("conditional_probabilities", theta)
     roots = []
-    for j, (outcome, probability) in enumerate(family.quadrature(y, eta)):
+    for j, probability in enumerate(likelihood.outcome("probabilities", theta)):
+        outcome = torch.cat([torch.full_like(y[:1], j), y[1:]])
         nest = y.new_tensor(next(nest for nest in family.nests if j in nest))
         within = conditional[j] * torch.isin(y[0], nest)
         for weights, share in [((_PRIORITIES[-1], 0.0), within), ((0.0, 1.0), probability)]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import cast
 
 import numpy as np
@@ -27,6 +28,8 @@ from smdml.tuning import Simulation
 _ROUGH, _FINE, _LAST = 0.5, 2e-3, 0.02
 #: The sites are fitted again after so many of the first steps.
 _STEPS_A_SITE = 5
+#: If so many turns do not reach the top, the scores are a poor guide, and a Hessian is taken.
+_CHEAP_TURNS = 2
 _ATTEMPTS = 4
 #: Only within this squared distance of zero is a spread tried there.
 _SUSPECT = 4.0
@@ -46,12 +49,13 @@ class Simulated(Newton):
         start = guide.start() if self.start is None else self.start
         optimum, draws, error = _search(guide, limits, start, self.maxiter)
         limits, optimum, findings = _held(specification, limits, optimum)
-        if optimum.iterations < self.maxiter:
+        if optimum.iterations < self.maxiter and not error > Simulation.tolerable:
+            guide.check_sizes(optimum.theta[tastes.spreads])
             guide.check_errors(optimum, ~limits.fixed & ~optimum.at_bound)
         likelihood = likelihood.with_draws(draws)
         specification = replace(specification, likelihood=likelihood, constraints=limits)
         optimum, _, more = review(optimum, specification)
-        if optimum.converged and error > Simulation.tolerable:
+        if error > Simulation.tolerable:
             remedy = (
                 "Leave out n_draws=" if likelihood.family.settled else "Make fewer tastes random"
             )
@@ -76,9 +80,9 @@ def _search(
         theta, edge = chart.reported(ascent.theta, zero)
         final = replace(likelihood.with_draws(working.family.draws), sites=working.sites)
         optimum, onward = _finish(final, limits, replace(ascent, theta=theta), edge)
-        if optimum.converged or not ascent.converged or attempt == _ATTEMPTS:
+        if optimum.converged or ascent.steps >= maxiter or attempt == _ATTEMPTS:
             break
-        ascent = Ascent(chart.point(onward), steps=ascent.steps)
+        ascent = _curved(working, Ascent(chart.point(onward), steps=ascent.steps))
     scaled = replace(optimum, llf=unit * optimum.llf, hessian=unit * optimum.hessian)
     return scaled, working.family.draws, error
 
@@ -88,12 +92,23 @@ def _first_steps(
 ) -> tuple[MixedLikelihood, Ascent]:
     """Come near the top on few draws, moving the sites along."""
     rough = likelihood.with_draws(Simulation.few_draws(len(likelihood.tastes.random)))
-    while not ascent.converged and (before := ascent.steps) < maxiter // 2:
-        rough = rough.around(torch.from_numpy(ascent.theta))
-        ascent = climb(rough.slopes, limits, ascent, _ROUGH, before + _STEPS_A_SITE)
-        if ascent.steps == before:
+    for turn in count():
+        before, rough = ascent.steps, rough.around(torch.from_numpy(ascent.theta))
+        start = (
+            _curved(rough, ascent) if turn >= _CHEAP_TURNS else replace(ascent, information=None)
+        )
+        ascent = climb(rough.slopes, limits, start, _ROUGH, min(before + _STEPS_A_SITE, maxiter))
+        stuck = ascent.steps == before and turn >= _CHEAP_TURNS
+        if ascent.converged or stuck or ascent.steps >= maxiter // 2:
             break
     return replace(likelihood, sites=rough.sites), ascent
+
+
+def _curved(likelihood: MixedLikelihood, ascent: Ascent) -> Ascent:
+    """Give the ascent the true curvature, taken by its size where it is not a peak's."""
+    root = inverse_root(-likelihood.hessian(torch.from_numpy(ascent.theta)).nan_to_num(0, 0, 0))
+    lower = root.inverse()
+    return replace(ascent, information=(lower.T @ lower).numpy())
 
 
 def _add_draws(
@@ -107,12 +122,12 @@ def _add_draws(
     while True:
         before, likelihood = ascent.theta, likelihood.around(torch.from_numpy(ascent.theta))
         ascent = climb(likelihood.slopes, limits, ascent, _FINE, maxiter)
-        factor = likelihood.tastes.factor(torch.from_numpy(ascent.theta)[None])[0]
-        guide.check_sizes(factor.norm(dim=1).numpy())
         if settled:
             finer = likelihood.with_draws(growth * draws)
             there = climb(finer.slopes, limits, ascent, _FINE, ascent.steps + 3).theta
             return likelihood, ascent, _distance(ascent, there, limits)
+        factor = likelihood.tastes.factor(torch.from_numpy(ascent.theta)[None])[0]
+        guide.check_sizes(factor.norm(dim=1).numpy())
         moved = _distance(ascent, before, limits)
         if moved < Simulation.enough or not ascent.converged or draws >= Simulation.most_draws:
             return likelihood, ascent, moved / growth**0.5

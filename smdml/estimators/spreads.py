@@ -7,12 +7,15 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from smdml.estimators.base import Specification
 from smdml.estimators.review import refuse_separation
 from smdml.exceptions import DataError, IdentificationError
 from smdml.families.tastes import Tastes
+from smdml.inference.statistic import Statistic
 from smdml.likelihood.constraints import Constraints
+from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.mixed import MixedLikelihood
 from smdml.likelihood.newton import Array, Mask, Optimum, covariance_root, maximize
 from smdml.tuning import Simulation
@@ -136,6 +139,26 @@ class Guide:
             f"everyone, but the data contradict that sign: {evidence}. In random=, give "
             f"{tastes.names[k]!r} as {other!r} or 'normal'."
         )
+
+
+def vanishing_spreads(
+    likelihood: Likelihood, theta: Tensor, found: Statistic, constraints: Constraints
+) -> Mask:
+    """Mark the spreads of which the out-of-fold `theta` (p, n) leaves no trace.
+
+    A spread's score and information both vanish at zero, so no correction holds near it. And the
+    error in θ̂ only ever passes for more spread.
+    """
+    marked = np.zeros(len(theta), bool)
+    if (tastes := likelihood.tastes) is None:
+        return marked
+    near = (found.plugin < Simulation.clear_spread * found.error).cpu().numpy()
+    marked[tastes.spreads] = (near & ~constraints.fixed & (constraints.low == 0))[tastes.spreads]
+    if marked.any():
+        least = likelihood.value(theta) - Simulation.least_gain * float(likelihood.weights.mean())
+        for k in np.flatnonzero(marked):
+            marked[k] = likelihood.value(theta.index_fill(0, theta.new_tensor(k).long(), 0)) > least
+    return marked
 
 
 def without_idle_correlations(tastes: Tastes, constraints: Constraints) -> Constraints:

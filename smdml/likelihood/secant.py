@@ -27,7 +27,8 @@ _ROUNDING = 1e-7
 class Ascent:
     """A point `theta`, and the `value` there.
 
-    `information` stands for minus the Hessian. `steps` counts all that have been taken.
+    `information` stands for minus the Hessian; None leaves that to the scores.
+    `steps` counts all that have been taken.
     """
 
     theta: Array
@@ -49,14 +50,14 @@ def climb(
         value, gradient, outer = (part.numpy() for part in slopes(torch.from_numpy(theta)))
         return float(value) if np.isfinite(value + outer.sum()) else -np.inf, gradient, outer
 
-    theta, learnt, steps = start.theta.clip(constraints.low, constraints.high), None, start.steps
+    theta = start.theta.clip(constraints.low, constraints.high)
     value, gradient, outer = evaluate(theta)
     if value == -np.inf:
         raise SpecificationError(
             "The log-likelihood or its derivatives are not finite where the search starts. "
             "Give other start_params, or check the values in fixed= and bounds=."
         )
-    learnt = start.information if start.converged else None
+    learnt, steps = start.information, start.steps
     while True:
         information = outer if learnt is None else learnt
         step = bounded_ascent(theta, gradient, information, constraints)[0]

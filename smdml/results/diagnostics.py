@@ -19,7 +19,7 @@ from smdml.results.summary import Printable, Report
 _SCOPE = [
     "This can detect: a sample too small for the approximation, poor overlap, rare outcomes and "
     "heavy censoring, on these regressors, characteristics and weights.",
-    "It cannot detect: a wrong likelihood, endogenous regressors, unobserved tastes, dependence "
+    "It cannot detect: a wrong likelihood, endogenous regressors, tastes that it omits, dependence "
     "within clusters (each row is redrawn alone), or heterogeneity that the fit missed. The "
     "simulated truth is the fitted one, so it is smoother and easier than the real one.",
 ]
