@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ _ABSENT = -60.0
 #: Up to this, the square of exp(V) is finite in float32.
 _SAFE = 30.0
 #: The numbers in a chunk of people, and those beyond which one person's cases are taken in turn.
-_CHUNK_VALUES, _PERSON_VALUES = 2**20, 2**23
+_CHUNK_VALUES, _PERSON_VALUES = 2**19, 2**21
 _TABLE_VALUES = 2**25
 
 
@@ -121,6 +121,11 @@ class Menus:
     def dtype(self) -> torch.dtype:
         return self.gaps.dtype
 
+    @property
+    def most_draws(self) -> int:
+        """The draws that fit the memory at once. Long histories, whose sites are good, need few."""
+        return max(_PERSON_VALUES // self.offsets[0].numel(), 32)
+
     def loglike(self, coefficients: Tensor) -> Tensor:
         """Return each sequence's log-likelihood (b, R), at `coefficients` (b, K, R)."""
         gaps, offsets = self.gaps, self.offsets
@@ -128,8 +133,8 @@ class Menus:
         if gaps.shape[1] <= most:
             return _loglike(gaps, offsets, coefficients)
         parts = ((gaps[:, t], offsets[:, t]) for t in even_slices(gaps.shape[1], most))
-        sums = [checkpoint(_loglike, *part, coefficients, use_reentrant=False) for part in parts]
-        return torch.stack(sums).sum(0)
+        sums = (checkpoint(_loglike, *part, coefficients, use_reentrant=False) for part in parts)
+        return reduce(torch.add, sums)
 
     def expansion(self, coefficients: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the log-likelihood (b,), score (b, D, 1) and information (b, D, D) at one point.

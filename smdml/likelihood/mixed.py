@@ -320,7 +320,9 @@ def _derivatives(
     """Return each person's log-likelihood, score, and Hessian times `directions` (k, p)."""
     with torch.enable_grad():
         theta = theta.detach().clone().requires_grad_()
-        value, second = posterior.loglike(theta, draws), directions is not None
+        if second := directions is not None:
+            draws = min(draws, posterior.menus.most_draws)
+        value = posterior.loglike(theta, draws)
         (scores,) = torch.autograd.grad(value.sum(), theta, create_graph=second)
         slopes = () if directions is None else (scores.sum(0) @ way for way in directions)
         rows = [torch.autograd.grad(slope, theta, retain_graph=True)[0] for slope in slopes]
