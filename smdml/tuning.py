@@ -55,8 +55,14 @@ class Tuning:
     jump_evidence: float = 17.0
     #: The degree of the polynomial that stands for what the networks learn unaided.
     smooth_degree: int = 6
-    #: Each added input costs a little precision, so only the strongest are kept.
+    #: That polynomial mimics most of a step. So a step that, with a curve of this low degree, beats
+    #: it by this margin in squared z is judged beside the plain curve.
+    plain_degree: int = 2
+    step_margin: float = 3.0
+    #: Each added input costs a little precision, so only the strongest are kept: so many in all,
+    #: and so many steps or seasons in one column.
     most_expansions: int = 12
+    most_of_a_kind: int = 3
     #: Each input is screened in a product with so many others, which bounds the cost at wide W.
     partners: int = 128
 

@@ -21,10 +21,6 @@ from smdml.network.scaling import Array, Expansion, Levels, Step, Wave
 from smdml.tuning import Tuning
 
 _ROWS, _LONGEST_GRID = 20_000, 2**16
-_MOST_OF_A_KIND = 3
-_PLAIN_DEGREE = 2
-#: By how much a step must beat the whole curve to be judged beside the plain one.
-_MARGIN = 3.0
 
 
 def find_expansions(
@@ -47,10 +43,10 @@ def find_expansions(
         if len(distinct) <= 8:
             continue
         left, clusters = unexplained[:, order].numpy(), sampling[order].clusters
-        own, basis = _steps(column, values, left, clusters, needed, tuning.smooth_degree)
+        own, basis = _steps(column, values, left, clusters, needed, tuning)
         left = _residuals(left, basis)
         if len(distinct) > tuning.most_levels:
-            own += _waves(column, values, left, needed)
+            own += _waves(column, values, left, needed, tuning.most_of_a_kind)
         elif not (values % 1).any() and (evidence := _codes(values, left, clusters)) > needed:
             own = [(evidence, Levels(column, distinct))]
         found += own
@@ -59,7 +55,12 @@ def find_expansions(
 
 
 def _steps(
-    column: int, values: Array, signals: Array, clusters: Tensor | None, needed: float, degree: int
+    column: int,
+    values: Array,
+    signals: Array,
+    clusters: Tensor | None,
+    needed: float,
+    tuning: Tuning,
 ) -> tuple[list[tuple[float, Expansion]], Array]:
     """Add steps one at a time to the regression; return them, and all its regressors (n, k).
 
@@ -69,19 +70,21 @@ def _steps(
     cuts, n = np.flatnonzero(np.diff(values)) + 1, len(values)
     cuts = cuts[(cuts > n // 30) & (cuts < n - n // 30)]
     ranks = np.searchsorted(values, values) + np.searchsorted(values, values, "right")
-    basis = np.polynomial.legendre.legvander(ranks / n - 1, degree)
+    basis = np.polynomial.legendre.legvander(ranks / n - 1, tuning.smooth_degree)
     sums = signals.cumsum(1)[:, cuts - 1]
     found: list[tuple[float, Expansion]] = []
-    while len(cuts) and len(found) < _MOST_OF_A_KIND:
-        basis, plain = np.linalg.qr(basis)[0], len(found) + _PLAIN_DEGREE + 1
+    while len(cuts) and len(found) < tuning.most_of_a_kind:
+        basis, plain = np.linalg.qr(basis)[0], len(found) + tuning.plain_degree + 1
         loadings, below = signals @ basis, basis.cumsum(0)[cuts - 1].T
         beside_plain, beside_all = (
             np.square(sums - loadings[:, :k] @ below[:k])
             / (cuts - np.square(below[:k]).sum(0)).clip(1)
             for k in (plain, None)
         )
-        better = beside_plain > np.square(loadings[:, plain:]).sum(1, keepdims=True) + _MARGIN
-        evidence = np.maximum(beside_all, (beside_plain - _MARGIN) * better).max(0)
+        better = (
+            beside_plain > np.square(loadings[:, plain:]).sum(1, keepdims=True) + tuning.step_margin
+        )
+        evidence = np.maximum(beside_all, (beside_plain - tuning.step_margin) * better).max(0)
         if evidence.max() < needed:
             break
         cut = cuts[evidence.argmax()]
@@ -97,7 +100,7 @@ def _steps(
 
 
 def _waves(
-    column: int, values: Array, signals: Array, needed: float
+    column: int, values: Array, signals: Array, needed: float, most: int
 ) -> Iterator[tuple[float, Expansion]]:
     """Yield the peaks of the periodogram, if the values are evenly spaced as dates are."""
     gaps = np.diff(np.unique(values))
@@ -105,7 +108,7 @@ def _waves(
         return
     cells = np.rint((values - values[0]) / gaps.min()).astype(int)
     size = fft.next_fast_len(2 * int(cells[-1]))
-    for _ in range(_MOST_OF_A_KIND):
+    for _ in range(most):
         power = np.abs(fft.rfft([np.bincount(cells, signal) for signal in signals], size)) ** 2
         power *= 2 / power.mean(1, keepdims=True)
         signal, peak = np.unravel_index(power.argmax(), power.shape)
