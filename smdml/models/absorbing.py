@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from smdml import design as designs
 from smdml.design import Design, Parameters
@@ -76,8 +77,12 @@ class Absorbing(Model):
             self._check_within()
         super()._check_identification()
 
+    def _explains_outcome(self, fitted: Tensor) -> bool:
+        y = self.response.values
+        return bool(np.square(y - fitted[0].numpy()).sum() <= _ABSORBED * np.square(y).sum())
+
     def _check_within(self) -> None:
-        """Refuse regressors of which the effects leave nothing, alone or together."""
+        """Refuse an outcome or regressors of which the effects leave nothing, alone or together."""
         side, fixed = self.design.regressors, self._roles()[1]
         start = torch.zeros(len(self.parameters.names), dtype=torch.float64)
         near = Absorbing._as_fitted(self, self._plain).around(start)
@@ -93,10 +98,12 @@ class Absorbing(Model):
             and self.parameters.shown[k]
         ]
         factors = listing(self.design.recipe.absorbed.values())
+        if self._within.estimates_effects and self._explains_outcome(near.outcome("mean", start)):
+            gone = [self.design.response_name]
         if gone:
             raise IdentificationError(
                 f"{listing(gone)} is absorbed by {factors}: it does not vary once the effects "
-                "are taken out, so it has no coefficient. Leave it out, or use mundlak= instead."
+                "are taken out, so it says nothing. Leave it out, or use mundlak= instead."
             )
         level = side.names[: self._has_level]
         try:

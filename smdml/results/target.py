@@ -175,6 +175,8 @@ class TargetResults(Derivable):
             if self.record.has_w
             else "Standard errors by the delta method, with the regressors held fixed."
         )
+        if self.record.absorbed and not self.record.has_w:
+            method += " So is each absorbed level's mean outcome."
         notes = [*self.notes, method, *self.record.closing_notes(joint, self.found.local)]
         return Report(self.title, self.record.sample_facts(), [self._table(alpha, joint)], notes)
 

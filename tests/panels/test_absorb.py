@@ -162,6 +162,7 @@ def test_the_networks_remove_the_confounding_that_linear_controls_leave(name):
         ),
         (lambda d: smf.logit("logit ~ x + I(x + region)", d, absorb="unit"), "absorbed.*collinear"),
         (lambda d: smf.ols("ols ~ x + region | age", d, absorb="unit"), "'region' is absorbed"),
+        (lambda d: smf.poisson("region ~ x", d, absorb="unit"), "'region' is absorbed"),
         (lambda d: smf.ols("ols ~ x", d, absorb="age"), "'age'.*continuous"),
         (lambda d: smf.ols("ols ~ x", d, absorb="unti"), "Did you mean 'unit'"),
         (lambda d: smf.probit("logit ~ x", d, absorb="unit"), "mundlak="),
