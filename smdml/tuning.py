@@ -253,6 +253,8 @@ class Simulation:
     boundless = (30.0, 9.0)
     #: Scores whose correlations have an eigenvalue below this differ only by simulation error.
     collinear = 1e-5
+    #: Correlations on their edge may pass it by this much in an eigenvalue, from the last step.
+    impossible = 0.01
     #: The conditional logit contradicts a lognormal's sign from this z on.
     contrary = 1.96
 

@@ -82,7 +82,9 @@ def crossed_bounds(fit: DebiasedFit, specification: Specification) -> tuple[Mask
     found, reach = fit.coefficients, 1.96 * fit.coefficients.variance.sqrt().numpy()
     # An average that has run away says nothing about a bound, unless θ̂ is there already.
     telling = found.sound.numpy() | (np.abs(found.plugin.numpy() - inside) < reach)
-    if (zero := vanishing_spreads(fit.likelihood, fit.theta, found, limits)).any():
+    if (
+        zero := vanishing_spreads(fit.likelihood, fit.theta, found, limits, fit.sampling.unit)
+    ).any():
         return zero, np.where(zero, 0, inside)
     return (np.abs(average - inside) > reach * limits.varying) & telling & ~limits.fixed, inside
 

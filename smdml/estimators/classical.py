@@ -87,8 +87,7 @@ class Ridge(Newton):
 
     @own_threads()
     def search(self, specification: Specification) -> Optimum:
-        # Sampling weights have no scale of their own, so the penalty takes theirs.
-        unit = float(specification.sampling.weights.sum() / specification.sampling.counts.sum())
+        unit = specification.sampling.unit
         ridge = torch.from_numpy(self.penalty * unit)
 
         def objective(theta: Tensor) -> tuple[Tensor, ...]:

@@ -123,9 +123,8 @@ class Debiased(Estimator):
         while repeats > len(working.splits):
             working = repeated(working, repeats)
             average = working.average(parameters(), emphasis=units.likelihood.emphasis)
-            if vanishing_spreads(
-                units.likelihood, working.theta(), average.statistic, constraints
-            ).any():
+            given = working.theta(), average.statistic, constraints, sampling.unit
+            if vanishing_spreads(units.likelihood, *given).any():
                 break
             repeats = self.n_rep or _wanted_splits(
                 working, average, specification.parameters.shown.tolist()

@@ -68,7 +68,7 @@ def _search(
     guide: Guide, limits: Constraints, start: Array, maxiter: int
 ) -> tuple[Optimum, int, float]:
     """Return the maximum, the draws that it took, and its simulation error in standard errors."""
-    likelihood, unit = guide.likelihood, float(guide.likelihood.weights.mean())
+    likelihood, unit = guide.likelihood, guide.specification.sampling.unit
     likelihood = replace(likelihood, weights=likelihood.weights / unit, dtype=torch.float32)
     chart = _Chart.of(likelihood.tastes, limits)
     working = replace(likelihood, family=replace(likelihood.family, tastes=chart.tastes))
@@ -80,8 +80,13 @@ def _search(
         theta, edge = chart.reported(ascent.theta, zero)
         final = replace(likelihood.with_draws(working.family.draws), sites=working.sites)
         optimum, onward = _finish(final, limits, replace(ascent, theta=theta), edge)
-        if optimum.converged or ascent.steps >= maxiter or attempt == _ATTEMPTS:
+        # A spread's slope is zero at zero, so only its curvature says whether that is a peak.
+        spreads = likelihood.tastes.spreads
+        rising = ((optimum.hessian.diagonal() > 0) & ~limits.fixed)[spreads]
+        peak = optimum.converged and (attempt > 1 or not rising.any())
+        if peak or ascent.steps >= maxiter or attempt == _ATTEMPTS:
             break
+        onward[spreads] = np.where(rising, guide.first_spreads, onward[spreads])
         ascent = _curved(working, Ascent(chart.point(onward), steps=ascent.steps))
     scaled = replace(optimum, llf=unit * optimum.llf, hessian=unit * optimum.hessian)
     return scaled, working.family.draws, error
@@ -164,20 +169,15 @@ def _finish(
     likelihood: MixedLikelihood, limits: Constraints, ascent: Ascent, edge: Mask
 ) -> tuple[Optimum, Array]:
     """Take a Newton step, with those on the `edge` held. Also return where else to search from."""
-    theta, spreads = ascent.theta, likelihood.tastes.spreads
+    theta = ascent.theta
     value, gradient, hessian = (part.numpy() for part in likelihood.totals(torch.from_numpy(theta)))
     own = without_idle_correlations(likelihood.tastes, limits.holding(edge, theta))
     step, concave, held = bounded_ascent(theta, gradient, -hessian, own)
     gain = float(gradient @ step)
     converged = ascent.converged and concave and gain < _LAST
     onward = (theta + step / max(gain, 1) ** 0.5).clip(limits.low, limits.high)
-    # Each spread has a slope of zero at zero, so only its curvature says whether that is a peak.
-    curvature = np.zeros(len(theta))
-    curvature[spreads] = hessian.diagonal()[spreads]
-    rising = (curvature > 0) & ~limits.fixed & (ascent.steps > 0) & ~held
-    onward = np.where(rising, theta + np.where(rising, curvature, 1) ** -0.5, onward)
     if converged:
-        theta, value = onward, value + gain / 2
+        theta, value = onward.copy(), value + gain / 2
     parts = ascent.steps, held & ~limits.fixed, np.zeros(len(theta), bool)
     return Optimum(theta, float(value), hessian, bool(converged), *parts), onward
 

@@ -37,23 +37,25 @@ class Guide:
         """Return the logit's estimate, with a moderate spread in each random taste."""
         tastes, limits = self.likelihood.tastes, self.specification.constraints
         theta, (values, units) = np.zeros(len(limits.low)), self._tastes
-        theta[: len(values)] = values
-        for d, k in enumerate(tastes.random, len(values)):
-            theta[d] = Simulation.first_spread
-            if sign := tastes.sign(k):
+        theta[: len(values)], theta[tastes.spreads] = values, self.first_spreads
+        for k, sign in zip(tastes.random, tastes.signs, strict=True):
+            if sign:
                 self._check_sign(k, sign)
                 theta[k] = np.log(max(sign * values[k], 5 * _SLIGHT * units[k]))
-            else:
-                theta[d] *= max(units[k], abs(values[k]))
         theta = theta.clip(limits.low, limits.high)
         if self.likelihood.histories.lengths.max() == 1:
             self._check_rank(theta)
         return theta
 
+    @property
+    def first_spreads(self) -> Array:
+        """The spreads (D,) to start from."""
+        return self._scaled(Simulation.first_spread, Simulation.first_spread)
+
     def check_sizes(self, spreads: Array) -> None:
         """Raise if any of the `spreads` (D,) has run away."""
         cause = "the likelihood rises with it without end, as when choices follow a fixed rule"
-        self._refuse(spreads > self._limits, cause)
+        self._refuse(spreads > self._scaled(*Simulation.boundless), cause)
 
     def check_errors(self, optimum: Optimum, free: Mask) -> None:
         """Raise if a spread has no useful standard error, or a lognormal taste has vanished."""
@@ -63,7 +65,10 @@ class Guide:
         for k, sign in zip(tastes.random, tastes.signs, strict=True):
             if sign and abs(means[k]) < _SLIGHT * units[k] and errors[k] > 2:
                 raise self._contrary(k, sign, "the likelihood is highest as it vanishes")
-        self._refuse(errors[tastes.spreads] > self._limits / 3, "the likelihood is flat in it")
+        self._refuse(
+            errors[tastes.spreads] > self._scaled(*Simulation.boundless) / 3,
+            "the likelihood is flat in it",
+        )
 
     def _check_rank(self, theta: Array) -> None:
         """With one choice a person, a spread may only do what other parameters do as well."""
@@ -112,18 +117,15 @@ class Guide:
         divisors = np.where(np.arange(len(values)) == k, 1, -price)
         return values / divisors, units / np.abs(divisors)
 
-    @property
-    def _limits(self) -> Array:
-        """The size (D,) from which each spread is without bound."""
-        tastes, (normal, logged) = self.likelihood.tastes, Simulation.boundless
+    def _scaled(self, normal: float, logged: float) -> Array:
+        """Return spreads (D,): so many units of a `normal` taste, and this for a `logged` one."""
+        tastes = self.likelihood.tastes
         values, units = (part[list(tastes.random)] for part in self._tastes)
-        return np.where(
-            np.array(tastes.signs) == 0, normal * np.maximum(units, abs(values)), logged
-        )
+        return np.where(np.array(tastes.signs) == 0, normal * units.clip(abs(values)), logged)
 
     def _errors(self, optimum: Optimum, free: Mask) -> Array:
         root = covariance_root(self.likelihood[:0], optimum, free)
-        return root.norm(dim=1).numpy() * float(self.likelihood.weights.mean()) ** 0.5
+        return root.norm(dim=1).numpy() * self.specification.sampling.unit**0.5
 
     def _check_sign(self, k: int, sign: int) -> None:
         logit, value = self._logit, self._tastes[0][k]
@@ -142,12 +144,12 @@ class Guide:
 
 
 def vanishing_spreads(
-    likelihood: Likelihood, theta: Tensor, found: Statistic, constraints: Constraints
+    likelihood: Likelihood, theta: Tensor, found: Statistic, constraints: Constraints, unit: float
 ) -> Mask:
     """Mark the spreads of which the out-of-fold `theta` (p, n) leaves no trace.
 
     A spread's score and information both vanish at zero, so no correction holds near it. And the
-    error in θ̂ only ever passes for more spread.
+    error in θ̂ only ever passes for more spread. `unit` is the mean weight of an observation.
     """
     marked = np.zeros(len(theta), bool)
     if (tastes := likelihood.tastes) is None:
@@ -155,7 +157,7 @@ def vanishing_spreads(
     near = (found.plugin < Simulation.clear_spread * found.error).cpu().numpy()
     marked[tastes.spreads] = (near & ~constraints.fixed & (constraints.low == 0))[tastes.spreads]
     if marked.any():
-        least = likelihood.value(theta) - Simulation.least_gain * float(likelihood.weights.mean())
+        least = likelihood.value(theta) - Simulation.least_gain * unit
         for k in np.flatnonzero(marked):
             marked[k] = likelihood.value(theta.index_fill(0, theta.new_tensor(k).long(), 0)) > least
     return marked

@@ -58,6 +58,11 @@ class Sampling:
         )
 
     @property
+    def unit(self) -> float:
+        """The mean weight of an observation. Sampling weights have no scale of their own."""
+        return float(self.weights.sum() / self.counts.sum())
+
+    @property
     def effective_size(self) -> float:
         """Kish's number of equally weighted observations that would be as precise."""
         return float(self.weights.sum() ** 2 / (self.weights**2 / self.counts.clamp_min(1)).sum())

@@ -43,7 +43,7 @@ def climb(
 ) -> Ascent:
     """Go on from `start`, until the squared distance to the top is below the `tolerance`.
 
-    The weights must have mean one, so that the distance is in standard errors.
+    An observation must have the mean weight one, so that the distance is in standard errors.
     """
 
     def evaluate(theta: Array) -> tuple[float, Array, Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from smdml.design import Column, Design, Parameters, Response
@@ -104,7 +105,9 @@ class MixedLogit(ConditionalLogit):
 
     def _check_identification(self) -> None:
         # No map keeps a whole matrix of correlations valid at every W.
-        self.constraints.constant[self._tastes.spreads.stop :] = True
+        correlations = np.arange(len(self.parameters.names)) >= self._tastes.spreads.stop
+        constant = self.constraints.constant | correlations
+        self.constraints = replace(self.constraints, constant=constant)
         check_people(self.design)
         super()._check_identification()
         check_spreads(self._tastes, self.design, ~self.constraints.fixed)
@@ -152,4 +155,12 @@ class MixedLogit(ConditionalLogit):
                 "under new identifiers."
             )
             found.append(Finding("clusters", text))
+        matrix = self._tastes.correlations(fit.coefficients.value[None])[0]
+        if torch.linalg.eigvalsh(matrix)[0] < -Simulation.impossible:
+            text = (
+                "No tastes can have these correlations, since their matrix is not positive "
+                "definite. Targets shrink them until it is. Make fewer tastes random, or leave out "
+                "correlated=True."
+            )
+            found.append(Finding("bound", text))
         return found

@@ -190,6 +190,11 @@ def test_a_spread_at_zero_is_a_bound_and_gives_the_logit(model):
     assert_allclose([res.params.iloc[:4], res.bse.iloc[:4]], [logit.params, logit.bse], atol=1e-3)
 
 
+def test_a_start_at_zero_is_no_trap(normal, model):
+    res = model().fit(start_params=normal.params * ~normal.params.index.str.startswith("sd"))
+    assert ((res.params - normal.params) / normal.bse).abs().max() < 0.05
+
+
 def test_too_few_draws_are_reported(model):
     with pytest.warns(smdml.SmdmlWarning, match="With 2 draws the simulation error"):
         model(n_draws=2).fit()
