@@ -220,6 +220,8 @@ class Tuning:
     #: strength, and lies so many standard errors below, which allows for trying several parts.
     weaker_share: float = 0.25
     weaker_z: float = 3.0
+    #: With fewer rows or clusters on one side of an instrument, robust variances are much too low.
+    rare_instrument: int = 10
     #: A part needs so many rows, in so many clusters, for its standard error to mean something.
     least_part: tuple[int, int] = (30, 10)
 

@@ -109,6 +109,8 @@ def from_arrays(
         raise DataError(f"endog must have {count(1 + interval, 'column')}, but has {width}.")
     names = ["y"] if width == 1 else [f"y{j + 1}" for j in range(width)]
     y = arrays.read(source, endog, ["lower", "upper"] if interval else names, "endog")
+    if exog is None and endogenous is not None:
+        exog = np.empty((len(endog), 0))
     t = arrays.as_numbers(arrays.read(source, exog, arrays.regressor_names(exog), "exog"))
     t, excluded, declared = _instrumented(
         t, endogenous, instruments, partial(arrays.further_columns, source)

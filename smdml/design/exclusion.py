@@ -25,6 +25,13 @@ def check_order(design: Design) -> None:
             f"{'is' if columns == 1 else 'are'} {columns}. Add instruments, or take a regressor "
             "that is exogenous out of the brackets."
         )
+    if design.recipe.layout is not None:
+        own = [name for term in instruments.endogenous for name in design.term_variables[term]]
+        if all(design.raw.is_shared(design.raw.t[name].values) for name in own):
+            raise IdentificationError(
+                f"{listing(own)} never varies within a case. In a choice model an endogenous "
+                "regressor must be an attribute of the alternatives, such as a price."
+            )
     outcomes = {name for factor in design.recipe.outcomes for name in factor.variables}
     excluded = set(instruments.terms.variables) - set(design.recipe.variables)
     if design.formula and outcomes <= excluded:

@@ -241,6 +241,10 @@ def _syntax(code: str) -> ast.expr:
     try:
         tree = ast.parse(code, mode="eval").body
     except SyntaxError:
+        if code.startswith("[") and "~" in code:
+            raise SpecificationError(
+                f"{code!r} is out of place: instruments go among the regressors, before any bar."
+            ) from None
         raise SpecificationError(
             f"{code!r} cannot be read. Join terms with '+', and write Q(\"...\") around a column "
             "whose name is not a Python name."

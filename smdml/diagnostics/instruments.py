@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import cast
 
 import torch
 
+from smdml.design.design import FirstStage
+from smdml.design.wording import listing
 from smdml.diagnostics.checks import where_in_w
+from smdml.exceptions import IdentificationError
 from smdml.findings import Finding
 from smdml.inference.fit import Fit
 from smdml.inference.relevance import staged
@@ -34,6 +38,32 @@ def review(context: Context) -> tuple[Fit, Finding | None]:
     if shows_anderson_rubin(context):
         return fit, Finding("instruments", text + "Its interval is the Anderson-Rubin set.")
     return fit, Finding("instruments", text + "The intervals may cover too seldom.")
+
+
+def rare_instruments(context: Context) -> list[Finding]:
+    """Find instruments that few rows or clusters have. A robust variance misses their noise."""
+    stage, sampling = cast(FirstStage, context.design.first_stage), context.fit.sampling
+    unit, least = "rows" if sampling.clusters is None else "clusters", Tuning.rare_instrument
+    sizes, owners = {}, stage.regressors.owners
+    for name in stage.excluded:
+        values = torch.from_numpy(stage.regressors.values[:, owners[name]])
+        off = [(values != common).any(0) for common in (0, 1)]
+        if sampling.clusters is None:
+            sizes[name] = min(int(sampling.counts @ rows.double()) for rows in off)
+        elif min(rows.sum() for rows in off) < len(sampling.clusters):
+            sizes[name] = min(len(sampling.clusters[rows].unique()) for rows in off)
+    if alone := [name for name, size in sizes.items() if size == 1]:
+        raise IdentificationError(
+            f"The instrument {listing(alone)} singles out one {unit[:-1]}, so no robust standard "
+            "error or F exists. Leave it out, or merge rare levels."
+        )
+    if not (few := [name for name, size in sizes.items() if size < least]):
+        return []
+    text = (
+        f"The instrument {listing(few)} singles out fewer than {least} {unit}, so the "
+        "first-stage F may be much too high, and the intervals too narrow. Merge rare levels."
+    )
+    return [Finding("instruments", text)]
 
 
 def has_anderson_rubin(context: Context) -> bool:

@@ -8,7 +8,9 @@ from typing import cast
 import numpy as np
 import torch
 
+from smdml.design.design import FirstStage
 from smdml.estimators.base import Specification
+from smdml.exceptions import IdentificationError
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.control import ControlFunction
 from smdml.likelihood.newton import Array, Optimum, maximize
@@ -18,6 +20,7 @@ def in_two_steps(specification: Specification, start: Array | None, maxiter: int
     """Return the estimate of both stages, whose Hessian has a block for each."""
     likelihood = cast(ControlFunction, specification.likelihood)
     theta, hessian = first_stages(likelihood)
+    _refuse_idle(specification, (theta**2 * -hessian.diagonal())[likelihood.instruments.numpy()])
     given = replace(
         specification,
         likelihood=likelihood.given(torch.from_numpy(theta)),
@@ -36,3 +39,14 @@ def first_stages(likelihood: ControlFunction) -> tuple[Array, Array]:
         for number, stage in enumerate(likelihood.first, 1)
     ]
     return np.sum([own.theta for own in found], 0), np.sum([own.hessian for own in found], 0)
+
+
+def _refuse_idle(specification: Specification, moved: Array) -> None:
+    """Raise if a first stage is flat but for rounding. `moved` (e, k) is each term's square."""
+    stage = cast(FirstStage, specification.design.first_stage)
+    idle = moved.sum(1) <= 1e-20 * float(specification.sampling.weights.sum())
+    if idle.any():
+        raise IdentificationError(
+            f"The instruments do not move {stage.names[idle.argmax()]!r} at all, so its "
+            "coefficient is not identified. Find an instrument that does."
+        )

@@ -53,7 +53,7 @@ class ConditionalLikelihood(AbsorbedLikelihood):
         value, score, hessian = (torch.stack(same).sum(0) for same in parts)
         if self.intercept:
             information = self._linearised(theta)[1] * self.weights
-            sums = self._regressors @ information
+            sums = self.plain.indices.total_pullback(information[None])
             hessian = hessian - sums[:, None] * sums / information.sum()
         return value, score, hessian
 

@@ -241,8 +241,8 @@ class ControlFunction(Likelihood):
 
     def batches(self, theta: Tensor, x: Tensor) -> Batches:
         """Add up the stages. The outcome does not pull on π, as it would in a joint likelihood."""
-        held = self if self.absorbed is None else self._with_further_effects(theta, x)
-        single = held.map(for_batches)
+        several = self.absorbed is not None and len(self.absorbed) > 1
+        single = (self._with_further_effects(theta, x) if several else self).map(for_batches)
 
         def loglike(theta: Tensor, rows: Tensor) -> Tensor:
             runs = None if self.groups is None else Segments.runs(take_rows(self.groups, rows))

@@ -14,7 +14,7 @@ from smdml.design.columns import ArrayLike
 from smdml.design.design import FirstStage
 from smdml.design.stages import slots_of
 from smdml.design.wording import listing
-from smdml.diagnostics.instruments import review
+from smdml.diagnostics.instruments import rare_instruments, review
 from smdml.estimators.instruments import first_stages
 from smdml.exceptions import IdentificationError
 from smdml.families.normal import Normal, PooledNormal
@@ -164,7 +164,7 @@ class Instrumented(Model):
         fit, finding = review(record)
         if self._structural:  # Measures of fit are those of the structural residuals.
             fit = replace(fit, llf=self._staged.second.value(fit.point))
-        findings = record.findings
+        findings = (*rare_instruments(record), *record.findings)
         if finding is not None and finding.kind == "weak instruments":
             symptoms = ("lost", "overlap", "influence", "correction")
             findings = tuple(own for own in findings if own.kind not in symptoms)

@@ -71,8 +71,9 @@ def predicted(
     (chosen, inputs), design = chosen_outcome(model, which, given), model.design
     if exog is None:
         design.require_data()
-    # A conditional likelihood estimates no effects, and so has none to add.
-    factors = design.recipe.absorbed if model.likelihood.estimates_effects else {}
+    # A conditional likelihood estimates no effects, and so has none to add but a first stage's.
+    known_effects = model.likelihood.estimates_effects or design.first_stage
+    factors = design.recipe.absorbed if known_effects else {}
     if exog is None and w is None and avail is None:
         likelihood, index = model.likelihood_of(design.with_inputs(inputs)), design.index
         likelihood = model.likelihood.with_effects(likelihood, theta(None))
@@ -106,11 +107,13 @@ def _with_effects(model: Structure, theta: Callable[[Design], Tensor], new: Desi
                 "those rows out. To predict for new units, fit mundlak= instead."
             )
     at = theta(fitted), torch.from_numpy(rows[largest_first(fitted.factors)])
-    offset = new.columns.get(OFFSET.name, 0) + model.likelihood.effects_at(*at).numpy()
     if stage := new.first_stage:
         first = cast(ControlFunction, model.likelihood).first
         within = stage.endogenous - np.stack([own.effects_at(*at).numpy() for own in first])
         new = replace(new, first_stage=replace(stage, endogenous=within))
+    if not model.likelihood.estimates_effects:
+        return new
+    offset = new.columns.get(OFFSET.name, 0) + model.likelihood.effects_at(*at).numpy()
     return replace(new, columns=new.columns | {OFFSET.name: offset})
 
 

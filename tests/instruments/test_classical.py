@@ -160,6 +160,8 @@ def test_arrays_give_what_the_formula_gives(rows, choices):
     apart = smdml.Tobit(rows.hours, exog, endogenous=rows.d, instruments=z).fit()
     named = smdml.Tobit(rows.hours, exog.join(rows.d), endogenous="d", instruments=z).fit()
     assert_same(res, apart)
+    alone = smdml.OLS(rows.y, None, endogenous=rows.d, instruments=z).fit()
+    assert_same(smf.ols("y ~ 0 + [d ~ z1 + z2]", rows).fit(), alone)
     assert_same(res, named)
     assert_allclose(apart.predict(exog, endogenous=rows.d, instruments=z), res.predict())
     with pytest.raises(smdml.DataError, match="instruments="):

@@ -35,6 +35,7 @@ import smdml.formula.api as smf
         ("ols", "y ~ x + [d ~ ]", "lacks its endogenous regressors or its instruments"),
         ("ols", "y ~ x + (d ~ z1)", "square brackets"),
         ("ols", "y ~ x * [d ~ z1]", "a term of their own"),
+        ("ols", "y ~ x | w + [d ~ z1]", "before any bar"),
         ("ols", "y ~ x | d ~ z1 + z2", "'y ~ x + [d ~ z1 + z2]'"),
         ("ols", "y ~ 1 | unit + time | d ~ z1", "'y ~ [d ~ z1]', with absorb=['unit', 'time']"),
         ("ols", "y ~ x | 0 | (d ~ z1)", "'y ~ x + [d ~ z1]'."),
@@ -63,6 +64,13 @@ def test_an_instrument_that_the_effects_absorb(rows):
 def test_a_choice_s_instrument_must_vary_within_a_case(choices):
     with pytest.raises(smdml.IdentificationError, match="'income' never varies within a case"):
         smf.clogit("y ~ [price ~ income]", choices, case="case", alt="alt")
+    with pytest.raises(smdml.IdentificationError, match="must be an attribute"):
+        smf.clogit("y ~ [by_alt(income) ~ cost]", choices, case="case", alt="alt")
+
+
+def test_an_instrument_with_no_effect_at_all(rows):
+    with pytest.raises(smdml.IdentificationError, match="do not move 'd' at all"):
+        smf.ols("y ~ [d ~ z]", rows.assign(d=rows.index % 2, z=rows.index // 2 % 2)).fit()
 
 
 def test_wrong_keywords_and_requests(rows):

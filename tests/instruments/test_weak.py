@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import smdml
 import smdml.formula.api as smf
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*nstruments")
+pytestmark = pytest.mark.filterwarnings("ignore:.*nstrument")
 
 
 def weak(seed, f, count=1, n=400):
@@ -99,3 +99,12 @@ def test_too_few_clusters_cannot_show_that_instruments_are_strong(rows):
     res = smf.ols("y ~ [d ~ z1 + z2 + z3]", rows).fit("cluster", {"groups": rows.time // 2})
     assert res.anderson_rubin() == [(-np.inf, np.inf)]
     assert "too many for so few clusters" in res.notes[0]
+
+
+def test_an_instrument_that_few_rows_have_cannot_pass_for_strong(rows):
+    data = rows.assign(one=1.0 * (rows.index == 0), unit_one=1.0 * (rows.unit != 0))
+    with pytest.raises(smdml.IdentificationError, match="'one' singles out one row"):
+        smf.ols("y ~ [d ~ one]", data).fit()
+    with pytest.raises(smdml.IdentificationError, match="'unit_one' singles out one cluster"):
+        smf.ols("y ~ [d ~ unit_one]", data).fit("cluster", {"groups": "unit"})
+    assert "fewer than 10 rows" in " ".join(smf.ols("y ~ [d ~ unit_one]", data).fit().notes)

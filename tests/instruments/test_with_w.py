@@ -127,6 +127,7 @@ def near(res, other, name):
         ("tobit", "hours ~ x + [d + e ~ z1 + z2 + z3]", {"weights": "weight", "constant": ["d"]}),
         ("ols", "y ~ x + [d ~ z1 + z2]", {"absorb": ["unit", "time"]}),
         ("poisson", "visits ~ x + [d ~ z1 + z2]", {"absorb": "unit"}),
+        ("logit", "yes ~ x + [d ~ z1 + z2]", {"absorb": "unit"}),
         ("logit", "yes ~ x + [d ~ z1 + z2]", {"freq_weights": "repeats"}),
     ],
 )
@@ -140,7 +141,9 @@ def test_a_w_that_is_noise_leaves_the_classical_fit(rows, name, formula, keyword
     near(res.first_stage["d"], other.first_stage["d"], "z1")
     roots = [np.sqrt(own.test_overidentification().statistic) for own in (res, other)]
     assert_allclose(*roots, atol=0.5)
-    assert np.corrcoef(res.predict(rows.loc[res.theta.index]), res.predict())[0, 1] > 0.99
+    which = "latent" if name == "tobit" else "linear"
+    again = res.predict(rows.loc[res.theta.index], which)
+    assert np.corrcoef(again, res.predict(which=which))[0, 1] > 0.99
 
 
 @pytest.mark.filterwarnings("ignore:A few|Nest")
