@@ -286,9 +286,18 @@ class Simulation:
         return 128 if tastes <= 2 else 256
 
     @classmethod
+    def tempering(cls, tastes: int, draws: int) -> float:
+        """The power of each site. More draws are called for where posteriors have a second peak or
+        a long ridge, so the proposal's volume grows with them, at three quarters of their rate.
+        """
+        return min(cls.first_draws(tastes) / draws, 1) ** (1.5 / tastes)
+
+    @classmethod
     def hessian_draws(cls, tastes: int, draws: int) -> int:
-        """A Hessian costs a pass for each parameter, and is needed only to a percent or two."""
-        return min(draws, max(cls.first_draws(tastes) // 2, draws // 4), 1024)
+        """A Hessian costs a pass for each parameter, and is needed only to a few percent."""
+        return min(
+            draws, max(cls.first_draws(tastes) // 2, draws // (2 if tastes <= 3 else 4)), 1024
+        )
 
     @staticmethod
     def outcome_draws(tastes: int) -> int:

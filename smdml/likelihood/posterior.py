@@ -40,7 +40,8 @@ class Posterior:
         """Return latent tastes (b, K, R), and the log (b, R) of each one's term in the sum."""
         tastes, dtype = self.tastes, self.menus.dtype
         loadings, means = tastes.loadings(theta), tastes.means(theta)
-        centre, root = _proposal(tastes, loadings, means, self.sites)
+        sites = Simulation.tempering(len(tastes.random), count) * self.sites
+        centre, root = _proposal(tastes, loadings, means, sites)
         tails = theta.new_tensor(Simulation.posterior_tails(tastes.signs), dtype=dtype).T
         points, volumes = spread_points(count, tails, self.keys, self.seed)
         standard = torch.baddbmm(centre.to(dtype), root.to(dtype), points)

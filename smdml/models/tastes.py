@@ -106,7 +106,7 @@ def check_spreads(tastes: Tastes, design: Design, free: np.ndarray) -> None:
 
 def price_cautions(tastes: Tastes, fit: Fit) -> list[Finding]:
     """Return what must be said of the price of a model in WTP space."""
-    if (k := tastes.price) is None or tastes.sign(k) < 0:
+    if (k := tastes.price) is None or tastes.sign(k) < 0 or not fit.coefficients.sound[k]:
         return []
     name, value, error = tastes.names[k], fit.coefficients.value[k], fit.coefficients.error[k]
     if not tastes.sign(k) and value.abs() <= _LEAST_Z * error:
