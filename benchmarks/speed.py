@@ -5,15 +5,19 @@ import multiprocessing
 import resource
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
 import cloudpickle
+import numpy as np
+import pandas as pd
+import torch
 
 import smdml
+import smdml.formula.api as smf
 from benchmarks import classical, study
 from benchmarks.methods import METHODS
 from smdml.simulate import DESIGNS, parts
@@ -22,12 +26,15 @@ REPEAT_SECONDS = 1.0
 RSS_UNITS_IN_A_GIB = 2**30 if sys.platform == "darwin" else 2**20
 
 
+def peak_memory():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_IN_A_GIB
+
+
 def heterogeneous(method, sample):
     result = METHODS[method](sample)
     target = result.table.loc[sample.design.target]
     z = (target.estimate - sample.design.truth[target.name]) / target.se
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_IN_A_GIB
-    memory = {"peak GiB": peak} if method == "smdml" else {}
+    memory = {"peak GiB": peak_memory()} if method == "smdml" else {}
     return {"seconds": result.seconds, "error / se": z, **memory}
 
 
@@ -48,6 +55,61 @@ def beside_a_busy_process(sample):
 def on_one_thread(sample):
     with study.threads(1):
         return heterogeneous("smdml", sample)
+
+
+def table_of_effects(sample):
+    result = smf.clogit(sample.formula, sample.data).fit(disp=False)
+    return {"seconds": study.timed(result.get_margeff)[1]}
+
+
+def products(threads, sample):
+    """Time the same matrix products on so many threads: the most that these cores can gain."""
+    matrix = torch.ones(400, 400)
+    with study.threads(1), ThreadPoolExecutor(threads) as pool:
+        sums = pool.map(lambda _: (matrix @ matrix).sum(), range(400))
+        return {"seconds": study.timed(list, sums)[1]}
+
+
+@dataclass(frozen=True)
+class Races:
+    """Long data on n cases, each offering a `field` out of all the `runners`."""
+
+    n: int
+    runners: int
+    field: int
+
+    def draw(self, seed, n=None):
+        rng, n = np.random.default_rng(seed), n or self.n
+        x = rng.normal(size=(n, self.field))
+        utility = rng.gumbel(size=x.shape) - x
+        columns = {
+            "case": np.arange(n)[:, None],
+            "lane": np.arange(self.field),
+            "runner": rng.random((n, self.runners)).argsort(1)[:, : self.field],
+            "x": x,
+            "y": utility == utility.max(1, keepdims=True),
+        }
+        return pd.DataFrame({k: np.broadcast_to(v, x.shape).ravel() for k, v in columns.items()})
+
+
+def conditional_logit(formula, alt, data):
+    result, seconds = study.timed(lambda: smf.clogit(formula, data, case="case", alt=alt).fit())
+    return {"seconds": seconds, "peak GiB": peak_memory(), "llf": result.llf}
+
+
+def shapes():
+    """Return the rows on choices among many alternatives."""
+    one, constants = (partial(conditional_logit, f"y ~ x {end}") for end in ("- 1", ""))
+    contenders = {"one parameter": partial(one, "lane")}
+    rows = {
+        f"alternatives/{size}": (Races(2000, size, size), contenders) for size in (20, 200, 1000)
+    }
+    effects = {"the fit": partial(heterogeneous, "smdml"), "marginal effects": table_of_effects}
+    return rows | {
+        "constants": (Races(4000, 200, 200), {"200 parameters": partial(constants, "lane")}),
+        "races": (Races(300, 400, 5), {alt: partial(one, alt) for alt in ("lane", "runner")}),
+        "effects": (choice(20, 5000), effects),
+    }
 
 
 def classical_contenders(model):
@@ -95,6 +157,9 @@ def all_rows():
         "import": (logit, {name: partial(importing, imports[name]) for name in imports}),
         "treatment": (treatment, methods("doubleml", "grf")),
         "cores": (choice(4, 50_000), methods() | sharing),
+        "threads/ceiling": (logit, {f"on {k}": partial(products, k) for k in (2, 1)}),
+        "threads/500000": (choice(4, 500_000), methods() | {"on one thread": on_one_thread}),
+        **shapes(),
         **{f"scale/{name}": (design, methods()) for name, design in scaling.items()},
     }
     for design in (DESIGNS[name] for name in DESIGNS if name.endswith("_confounded")):

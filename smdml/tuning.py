@@ -91,6 +91,20 @@ class Tuning:
     #: A long unit enters a batch in runs of at most so many rows, so that a batch holds several.
     longest_run: int = 32
 
+    # Large samples
+
+    #: From so many independent rows, θ̂ errs for want of steps more than for want of data.
+    large_rows: int = 200_000
+    #: Steps there start so many times as long, and have halved after so many, so that they first
+    #: travel and then settle. Weight decay, a prior that the rows outweigh, is cut to this share.
+    large_rate: float = 2.5
+    halving_steps: int = 300
+    large_decay: float = 0.1
+    #: The loss then never levels off, so training asks for this many times the usual gain.
+    large_gain: float = 4.0
+    #: From so many rows, time is better spent on more steps of fewer networks: so many folds.
+    few_folds: tuple[int, int] = (500_000, 4)
+
     # The inverse information
 
     #: Balancing takes up the last errors in Λ, so its networks are smaller and stop sooner.

@@ -21,6 +21,7 @@ from smdml.inference.expansions import find_expansions
 from smdml.inference.inverse import InverseNetworks
 from smdml.inference.nuisances import HeldOut, Nuisances, Units
 from smdml.inference.partition import Partition
+from smdml.inference.sampling import Sampling
 from smdml.inference.signals import Signals
 from smdml.inference.theta import ThetaNetworks
 from smdml.likelihood.newton import Optimum
@@ -80,7 +81,9 @@ class Debiased(Estimator):
                 f"{MAX_PARAMETERS}. Move controls behind the bar, where they cost no parameter, "
                 "and name fixed effects in absorb= or mundlak=."
             )
-        folds, rows = self.n_folds or self.tuning.folds, int(sampling.counts.sum())
+        many, few = self.tuning.few_folds
+        usual = few if _independent_rows(sampling, self.tuning) >= many else self.tuning.folds
+        folds, rows = self.n_folds or usual, int(sampling.counts.sum())
         if rows < (needed := 5 * max(folds, size)):
             raise DataError(
                 f"{rows} observations are too few for {folds} folds and {size} parameters: "
@@ -161,13 +164,23 @@ def _split(
     relative, size = (weights / weights.mean()).float(), float(weights.sum())
     generator = torch.Generator(weights.device).manual_seed(partition.seed)
     given = pieces.x, irrelevance, relative, size, partition.folds
-    trainer = Trainer(*given, generator, tick, tuning, pieces.likelihood.groups)
+    large = _independent_rows(units.sampling, tuning) >= tuning.large_rows
+    trainer = Trainer(*given, generator, tick, tuning, pieces.likelihood.groups, large)
     networks = ThetaNetworks.train(trainer, pieces.likelihood, coordinates, settings)
     held_out = HeldOut.of(pieces, partition, networks)
     inverse = InverseNetworks.train(trainer, held_out.information, coordinates, held_out.absorbed)
     if not tuning.local_information:
         inverse = replace(inverse, scale=0.0)
     return Nuisances(partition, networks, inverse), Correction.of(held_out, inverse, tuning)
+
+
+def _independent_rows(sampling: Sampling, tuning: Tuning) -> float:
+    """Return how many distinct, equally weighted and independent rows the sample is worth."""
+    rows = len(sampling.weights)
+    # Rounding must not put equal weights below a threshold.
+    return min(
+        rows, sampling.effective_size + 0.5, tuning.cluster_rows * (sampling.n_clusters or rows)
+    )
 
 
 def _wanted_splits(working: CrossFit, average: Average, shown: list[bool]) -> int:

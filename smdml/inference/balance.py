@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from smdml.likelihood.factors import Factors
-from smdml.numerics import cached_rows, even_slices, inverse_root, join_chunks, sum_chunks
+from smdml.numerics import by_row, cached_rows, even_slices, inverse_root, join_chunks, sum_chunks
 
 #: rows → a matrix for each of them, (b, ·, ·).
 Matrices = Callable[[slice], Tensor]
@@ -54,7 +54,7 @@ class Balance:
         """
 
         def residual(rows: slice) -> Tensor:
-            return gradient(rows) - self.hessians(rows) @ alpha(rows)
+            return gradient(rows) - by_row(self.hessians(rows), alpha(rows))
 
         step, slopes = self.step(residual, effects=True, outside=outside)
         width = gradient(slice(0, 1)).numel()
@@ -98,9 +98,10 @@ class Balance:
         slopes, steps = slopes.flatten(1), solution[self.varying * count :]
 
         def step(rows: slice, of: Balance = self) -> Tensor:
-            result = of.directions(rows) @ steps
-            shift = of.features[rows].double() @ slopes
-            result[:, : self.varying] += shift.view(len(result), self.varying, -1)
+            result = (of.features[rows].double() @ slopes).unflatten(1, (self.varying, -1))
+            if len(steps):
+                result, shift = of.directions(rows) @ steps, result
+                result[:, : self.varying] += shift
             if self.absorbed is not None:
                 result[:, 0] += self._factors.spread(levels, rows)
             return result
@@ -184,4 +185,10 @@ def _weighted_grams(phi: Tensor, weights: Tensor) -> Tensor:
     if weights.shape[1] > count:
         grams = weights.T @ (phi[:, :, None] * phi[:, None]).flatten(1)
         return grams.view(-1, count, count).double()
-    return torch.stack([(phi * column[:, None]).T @ phi for column in weights.T]).double()
+    grams = phi.new_zeros(weights.shape[1], count, count)
+    for rows in even_slices(len(phi), 1024):
+        features, scales = phi[rows].T.contiguous(), weights[rows].T.contiguous()[:, None]
+        # Each band of features meets only itself and those after it.
+        for band in even_slices(count, max(256 // len(grams), 8)):
+            grams[:, band, band.start :] += scales * features[band] @ features[band.start :].T
+    return (grams.triu() + grams.triu(1).mT).double()

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import torch
 from torch import Tensor
@@ -22,8 +23,8 @@ from smdml.inference.regression import Regression
 from smdml.inference.remainder import Remainder
 from smdml.inference.stages import StagedBalance
 from smdml.likelihood.information import Information
-from smdml.likelihood.quantity import Decided, Target, target_gradient
-from smdml.numerics import COSTLY_VALUES, cached_rows, join_chunks
+from smdml.likelihood.quantity import Decided, Target, gradient_along
+from smdml.numerics import COSTLY_VALUES, by_row, cached_rows, join_chunks, map_chunks
 from smdml.tuning import Tuning
 
 Drift = Callable[[int, float], float]
@@ -150,15 +151,20 @@ class Correction:
 
         def terms(rows: slice) -> Tensor:
             weights = alpha(rows)
-            first, second = (self.scores[rows] @ weights).permute(1, 2, 0)
-            if self.remainder is not None:
-                second = second + self.remainder(partial(value, rows=rows), rows)
+            first, second = by_row(self.scores[rows], weights).permute(1, 2, 0)
             information = torch.zeros_like(first)
             if held_out.units.sampling.clusters is not None:
-                information = (weights * (self.hessians(rows) @ weights)).sum(1).T
-            return torch.stack([value(held_out.theta[:, rows], rows), first, second, information])
+                information = (weights * by_row(self.hessians(rows), weights)).sum(1).T
+            return torch.stack([torch.zeros_like(first), first, second, information])
+
+        def add_values(rows: slice) -> None:
+            found[0, :, rows] = value(held_out.theta[:, rows], rows)
+            if self.remainder is not None:
+                found[2, :, rows] += self.remainder(partial(value, rows=rows), rows)
 
         found = join_chunks(terms, n, width)
+        # Values take less room than derivatives, so their chunks are longer.
+        list(map_chunks(add_values, n, min(width, 4 * found.shape[1] + held_out.coordinates.size)))
         imbalance = imbalances[0] if imbalances else found[0, :, :0]
         return Corrected(found, imbalance, partial(self._drift, value, gradient, alpha))
 
@@ -169,8 +175,7 @@ class Correction:
         width = len(f(held_out.theta[:, :1], source(slice(0, 1)))) * coordinates.size
 
         def whitened(rows: slice) -> Tensor:
-            gradient = target_gradient(f, held_out.theta[:, rows], source(rows))[1]
-            return (coordinates.axes.T @ gradient).permute(2, 1, 0)
+            return gradient_along(f, held_out.theta[:, rows], source(rows), coordinates.axes)
 
         return cached_rows(whitened, len(held_out), width, COSTLY_VALUES)
 
@@ -186,7 +191,7 @@ class Correction:
 
         def alpha(rows: slice) -> Tensor:
             root = self.root(rows)[:, :, : self.held_out.coordinates.varying]
-            return root @ (root.mT @ sum(part(rows) for part in parts))
+            return by_row(root, by_row(root.mT, reduce(add, (part(rows) for part in parts))))
 
         return alpha
 
@@ -261,6 +266,8 @@ class Correction:
 
 def _times(matrices: Matrices, dual: Tensor) -> Matrices:
     """Return `matrices` (b, r, q) times each column of `dual` (n, k) in turn, (b, r, k·q)."""
+    if dual.shape[1] == 1 and (dual == 1).all():
+        return matrices
     return lambda rows: (matrices(rows)[:, :, None] * dual[rows, None, :, None]).flatten(2)
 
 

@@ -85,11 +85,12 @@ class CrossFit:
         ranks = None if of_w else rank_steps(self.theta()[ranked.tolist()], self.tuning)
         for correction in self.corrections:
             corrected = correction.of_target(f, dual, ranks, emphasis)
-            own = torch.stack([*map(correction.held_out.partition.collect, corrected.terms)])
+            own = correction.held_out.partition.collect(corrected.terms.flatten(0, 1))
+            own = own.unflatten(0, (len(corrected.terms), -1))
             means.append(sampling.mean(own[:3]))
             imbalances.append(corrected.imbalance / math.sqrt(count))
             drifts.append(corrected.drift)
-            terms = terms + own / count
+            terms = own if count == 1 else terms + own / count
         estimates, plugin = torch.stack(means, 2).sum(0), mean_of(means)[0]
         dual = dual if emphasis is None else dual * emphasis
         influence = self._influence(terms, estimates.mean(1), basis, dual)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -12,9 +13,12 @@ from smdml.inference.crossfitting import CrossFit
 from smdml.inference.fit import Fit
 from smdml.inference.statistic import Statistic
 from smdml.inference.theta import ThetaNetworks
-from smdml.likelihood.quantity import Target, parameters
+from smdml.likelihood.quantity import Table, Target, parameters
 from smdml.network.scaling import Scaling
-from smdml.numerics import mean_of, no_rows, own_threads
+from smdml.numerics import even_slices, map_threads, mean_of, no_rows, own_threads
+
+#: A block of a table holds about so many derivatives, and at least so many for each row.
+_BLOCK_VALUES, _BLOCK_WIDTH = 2**22, 400
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,12 @@ class DebiasedFit(Fit):
         emphasis: Tensor | None = None,
     ) -> Statistic:
         assert self.working is not None
-        found = self.working.average(f, basis, of_w or basis is None, emphasis).statistic
+        average = partial(
+            self.working.average, basis=basis, of_w=of_w or basis is None, emphasis=emphasis
+        )
+        found = self._in_blocks(
+            lambda own: average(own).statistic, f, 1 if basis is None else len(basis)
+        )
         if not self.anchored:
             return found
         # The target moves with the coefficients to the values that were reported.
@@ -103,6 +112,26 @@ class DebiasedFit(Fit):
         joined = Statistic.join(parts)
         value, plugin, root = (slopes @ part for part in (joined.value, joined.plugin, joined.root))
         return replace(found, value=value, plugin=plugin, root=root)
+
+    def _in_blocks(
+        self, average: Callable[[Target], Statistic], f: Target, groups: int
+    ) -> Statistic:
+        """Average a large table in blocks, for each of which G and α can be kept in memory."""
+        if not isinstance(f, Table):
+            return average(f)
+        size, n = self.theta.shape
+        width = len(f.parts[0](self.theta[:, :1], slice(0, 1))) * size * groups
+        most = max(_BLOCK_VALUES // (n * width), -(-_BLOCK_WIDTH // width))
+        first, *rest = (Table(f.parts[block]) for block in even_slices(len(f.parts), most))
+        if not rest:
+            return average(first)
+        # The first prepares what all share. Threads then take whole blocks, if those are small.
+        spread = map_threads if n * width * most <= 2 * _BLOCK_VALUES else map
+        blocks = [average(first), *spread(average, rest)]
+        places = torch.arange(sum(sizes := [len(own.value) for own in blocks])).split(sizes)
+        return Statistic.join(blocks)[
+            torch.cat([own.view(groups, -1) for own in places], 1).ravel()
+        ]
 
     @cached_property
     def _recomputed(self) -> Statistic:

@@ -20,7 +20,7 @@ from smdml.inference.balance import Balance, Step
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.nuisances import HeldOut
 from smdml.network.folds import Folds
-from smdml.numerics import join_chunks
+from smdml.numerics import by_row, join_chunks
 from smdml.tuning import Tuning
 
 
@@ -46,10 +46,11 @@ class Remainder:
         # A fold's step must start from its own networks, on every row: other rows' out-of-fold
         # residuals have seen this fold. Both parts are measured from the mean of all networks.
         def residuals(rows: slice) -> Tensor:
-            each = folds.by_fold(networks.u(networks.stack.each(x[:, rows]))).permute(2, 1, 0)
+            each = folds.by_fold(networks.u(networks.stack.each(x[:, rows])))
+            each = each.permute(2, 1, 0).contiguous()
             mean, hessians = each.mean(2, keepdim=True), balance.hessians(rows)
-            pooled = scores[rows, :, None] - hessians @ (mean - u[:, rows].T[:, :, None])
-            return torch.cat([pooled * folds.indicators(rows), hessians @ (mean - each)], 2)
+            pooled = scores[rows, :, None] - by_row(hessians, mean - u[:, rows].T[:, :, None])
+            return torch.cat([pooled * folds.indicators(rows), by_row(hessians, mean - each)], 2)
 
         step, _ = balance.step(residuals, tuning.stiffness * balance.penalty)
 
@@ -75,7 +76,7 @@ class Remainder:
             d = torch.where(folds.indicators(rows), start, by_fold).sum(2)
             noise = by_fold - by_fold.mean(2, keepdim=True)
             e = (noise * signs[rows, None]).sum(2)
-            curved = noise.lerp(balance.hessians(rows) @ noise, tuning.own_curvature)
+            curved = noise.lerp(by_row(balance.hessians(rows), noise), tuning.own_curvature)
             variance = (noise * curved).sum((1, 2))
             return torch.stack([d.T, e.T]) / torch.sqrt(
                 1 + (variance / tuning.trusted_variance) ** 2

@@ -83,10 +83,13 @@ class Sampling:
 
         It is measured along some of the inputs `x` (d, n), and is at least 1.
         """
-        ratios = []
+        ratios, squares = [], self.root(values).square() if self.clusters is None else None
         for column in x[:: 1 + len(x) // 8].double():
             along = (column - column.mean()) / column.std().clamp_min(1e-6)
-            ratios.append(self.root(values * along).square().sum(1))
+            if squares is None:
+                ratios.append(self.root(values * along).square().sum(1))
+            else:
+                ratios.append(squares @ along.square())
         return max(float(torch.cat(ratios).quantile(0.5)) * self.effective_size, 1.0)
 
     def root(self, influence: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ class IndexLikelihood(Likelihood):
 
     def totals(self, theta: Tensor) -> tuple[Tensor, ...]:
         count, totals = self.indices.count, IndexLikelihood._by_index
-        if self.family.curvature or (self._many_choices and self.family.canonical):
+        if self.family.curvature or self.is_wide_logit:
             totals = IndexLikelihood._by_variance
         elif count > FEW_INDICES and len(theta) < 2 * count:
             totals = IndexLikelihood._by_parameter
@@ -89,10 +89,15 @@ class IndexLikelihood(Likelihood):
     def _many_choices(self) -> bool:
         return self.family.multinomial and self.indices.count > FEW_INDICES
 
+    @property
+    def is_wide_logit(self) -> bool:
+        """Whether the indices are the utilities of a logit among many alternatives."""
+        return self._many_choices and self.family.canonical
+
     @cached_property
     def compact(self) -> IndexLikelihood:
         """A logit whose alternatives share all parameters needs only those that each case has."""
-        plain = type(self) is IndexLikelihood and self._many_choices and self.family.canonical
+        plain = type(self) is IndexLikelihood and self.is_wide_logit
         block, *others = self.indices.blocks
         if not plain or others or self.indices.offset is not None or not len(self):
             return self

@@ -20,6 +20,7 @@ from smdml.numerics import for_batches, take_rows
 Self = TypeVar("Self", bound="Likelihood")
 #: loglike(theta (p, b), rows (b,)) → (b,), in float32: what the networks are trained on.
 Batches = Callable[[Tensor, Tensor], Tensor]
+_MANY_UNITS = 30_000
 
 
 @dataclass(frozen=True)
@@ -148,8 +149,27 @@ class Likelihood(ABC):
 
         A group's rows come side by side in a batch, but it may hold only some of them.
         """
-        single = self.map(for_batches)
-        return lambda theta, rows: single[rows].loglikeobs(theta)
+        if len(self) < _MANY_UNITS:
+            single = self.map(for_batches)
+            return lambda theta, rows: single[rows].loglikeobs(theta)
+        # With all that a unit holds side by side, a batch takes one trip to memory for each.
+        held: list[Tensor] = []
+
+        def flattened(tensor: Tensor) -> Tensor:
+            held.append(tensor.float().reshape(-1, len(self)).T)
+            return tensor
+
+        self.map(flattened)
+        table, sizes = torch.cat(held, 1), [own.shape[1] for own in held]
+        held.clear()
+
+        def loglike(theta: Tensor, rows: Tensor) -> Tensor:
+            parts = iter(table.index_select(0, rows).T.contiguous().split_with_sizes(sizes))
+            return self.map(lambda own: next(parts).view(*own.shape[:-1], len(rows))).loglikeobs(
+                theta
+            )
+
+        return loglike
 
     def carried(self, theta: Tensor, bread: Tensor, steps: Tensor) -> Tensor:
         """Add to `steps` (p, ·) in θ what those of a first stage do to the stage after it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,18 @@ from smdml.numerics import row_jacobian
 #: f(theta, rows) → (q, b): a quantity at θ (p, b), on b of the fitted rows (a slice, or their
 #: numbers). Column i may depend on θ[:, i] alone. It runs in float64, and on several threads.
 Target = Callable[[Tensor, slice | Tensor], Tensor]
+
+
+class Differentiated(ABC):
+    """A target that has a quicker way to its gradient than autograd."""
+
+    @abstractmethod
+    def __call__(self, theta: Tensor, rows: slice | Tensor) -> Tensor:
+        """Return the quantities, shape (q, b)."""
+
+    @abstractmethod
+    def gradient(self, theta: Tensor, rows: slice | Tensor, axes: Tensor) -> Tensor:
+        """Return their derivatives along the `axes` (p, r), shape (b, r, q)."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +70,25 @@ def parameters(positions: slice | list[int] = slice(None)) -> Target:
     return lambda theta, rows: theta[positions]
 
 
+def gradient_along(f: Target, theta: Tensor, rows: slice | Tensor, axes: Tensor) -> Tensor:
+    """Return each row's derivatives of f along the `axes` (p, r), shape (b, r, q)."""
+    if isinstance(f, Table):
+        parts = [gradient_along(part, theta, rows, axes) for part in f.parts]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
+    if isinstance(f, Differentiated):
+        return f.gradient(theta, rows, axes)
+    return (axes.T @ target_gradient(f, theta, rows)[1]).permute(2, 1, 0)
+
+
 def target_gradient(f: Target, theta: Tensor, rows: slice | Tensor) -> tuple[Tensor, Tensor]:
     """Return f (q, b) and each row's ∂f/∂θ (q, p, b), in as few backward passes as can be."""
     if isinstance(f, Table):
         found = (target_gradient(part, theta, rows) for part in f.parts)
         values, slopes = zip(*found, strict=True)
         return torch.cat(values), torch.cat(slopes)
+    if isinstance(f, Differentiated):
+        axes = torch.eye(len(theta), dtype=theta.dtype, device=theta.device)
+        return f(theta, rows), f.gradient(theta, rows, axes).permute(2, 1, 0)
     with torch.enable_grad():
         theta = theta.detach().requires_grad_()
         value = f(theta, rows)

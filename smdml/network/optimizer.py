@@ -26,8 +26,7 @@ class Optimizer:
         self.stack = start.viewing(self.flat)
         pairs = zip(start.weights, start.rates, strict=True)
         self.rates = torch.cat([torch.full_like(weight.ravel(), rate) for weight, rate in pairs])
-        self.rate = settings.learning_rate
-        self.shrinkage = 1 - self.rate * settings.weight_decay * self.rates.sign()
+        self.pace(settings.learning_rate, settings.weight_decay)
         self.mean, self.square = torch.zeros_like(self.flat), torch.zeros_like(self.flat)
         self.entry_squares = start.viewing(self.square).entry
         self.steps, (self.pivot, self.power) = 0, tuning.adaptation
@@ -54,6 +53,10 @@ class Optimizer:
         if (entry := self.stack.entry) is not None:
             kept = (1 - self.penalty / _norms(entry)).clamp_min_(0)
             entry.mul_(kept).sub_(entry.clamp(-self.lasso, self.lasso))
+
+    def pace(self, rate: float, decay: float) -> None:
+        """Set the learning rate and the weight decay of the steps to come."""
+        self.rate, self.shrinkage = rate, 1 - rate * decay * self.rates.sign()
 
     def adapt(self, average: Stack) -> None:
         """Raise the penalty on inputs whose weights have stayed small: an adaptive lasso."""

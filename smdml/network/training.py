@@ -30,6 +30,9 @@ _TASK_ROWS, _TASK_VALUES = 10_240, 220_000
 #: From so many rows in a step, two threads gain more than they lose in waiting for Python.
 _SHARED_ROWS = 6000
 _MOST_CHECKS = 400
+#: In a large sample, a step of all networks has at least so many rows, which keeps two threads
+#: busy, and each network sees so many between checks.
+_LARGE_STEP_ROWS, _CHECKED_AFTER = 12_288, 2**16
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Trainer:
     `x` (d, n) holds the inputs and `irrelevance` (K, 1, d) their screening. `weights` (n,) have
     mean one, and `size` is the effective number of observations. `tick` is called at each check of
     the held-out loss. Rows with the same code in `groups` come side by side in every batch.
+    A `large` sample has a schedule of its own.
     """
 
     x: Tensor
@@ -50,6 +54,7 @@ class Trainer:
     tick: Callable[[], object]
     tuning: Tuning
     groups: Tensor | None = None
+    large: bool = False
 
     def checked_rows(self, outputs: int) -> Tensor:
         """Return the rows whose held-out loss decides when to stop: all, or a fixed budget."""
@@ -72,6 +77,7 @@ class Trainer:
         held_out = self._held_out_loss(loss, outputs, self._task_rows(outputs))
         # What is left to gain biases an average by its size over √n.
         gain *= max(math.sqrt(self.size / 8000), 1) / self.size
+        gain *= self.tuning.large_gain if self.large and settings.module is None else 1
         course = self.course(loss, outputs, settings)
         best = next(course)
         milestone = least = held_out(best)
@@ -95,18 +101,30 @@ class Trainer:
         start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
         optimizer = Optimizer(start, settings, self.irrelevance, self.size, self.tuning)
         average, batches = optimizer.flat.clone(), self._batches(self.batch_size(outputs))
+        shares = even_slices(len(start), max(task_rows // self.batch_size(outputs), 1))
+        tasks = [(networks, optimizer.stack.part(networks)) for networks in shares]
+        steps, window, tuning = min(epoch // 2, 20 + epoch // 10), epoch / 2, self.tuning
+        if annealed := self.large and settings.module is None:
+            steps = window = _CHECKED_AFTER // self._full_batch
         for check in counting(1):
             yield start.viewing(average.clone())
-            for rows in islice(batches, min(epoch // 2, 20 + epoch // 10)):
-                optimizer.step(self._gradient(optimizer.stack, loss, rows, task_rows))
-                average.lerp_(optimizer.flat, 1 / max(epoch / 2, optimizer.steps / 5.5))
+            if annealed:
+                rate = tuning.large_rate / (1 + optimizer.steps / tuning.halving_steps)
+                optimizer.pace(
+                    rate * settings.learning_rate, tuning.large_decay * settings.weight_decay
+                )
+            for rows in islice(batches, steps):
+                optimizer.step(self._gradient(tasks, loss, rows))
+                average.lerp_(optimizer.flat, 1 / max(window, optimizer.steps / 5.5))
             self.tick()
-            if check >= self.tuning.first_adaptation:
+            if check >= tuning.first_adaptation:
                 optimizer.adapt(start.viewing(average))
 
     @property
     def _full_batch(self) -> int:
         n = len(self.weights)
+        if self.large:
+            return max(_LARGE_STEP_ROWS // self.folds.count, _LARGEST_BATCH)
         return min(max(n // 40, _LEAST_BATCH), math.isqrt(13 * n) + _LEAST_BATCH, _LARGEST_BATCH)
 
     def _task_rows(self, outputs: int) -> int:
@@ -115,13 +133,12 @@ class Trainer:
             return min(most, math.ceil(self.folds.count / 2) * batch)
         return most
 
-    def _gradient(self, stack: Stack, loss: Loss, rows: Tensor, task_rows: int) -> Tensor:
+    def _gradient(self, tasks: Sequence[tuple[slice, Stack]], loss: Loss, rows: Tensor) -> Tensor:
         """Return the flat gradient of each network's total loss on its own `rows` (K, b)."""
 
-        def gradients(networks: slice) -> Sequence[Tensor]:
-            own = rows[networks]
+        def gradients(task: tuple[slice, Stack]) -> Sequence[Tensor]:
+            own, some = rows[task[0]], task[1]
             count, own = len(own), own.ravel()
-            some = stack if count == len(stack) else stack.part(networks)
             x = self._by_row.index_select(0, own).view(count, -1, len(self.x)).mT
             outputs, backward = some.differentiated(x)
             with torch.enable_grad():
@@ -130,7 +147,7 @@ class Trainer:
             (gradient,) = torch.autograd.grad(total, outputs)
             return backward(gradient.view(len(gradient), count, -1).transpose(0, 1).contiguous())
 
-        parts = map_threads(gradients, even_slices(len(rows), max(task_rows // rows.shape[1], 1)))
+        parts = map_threads(gradients, tasks)
         return torch.cat([part.ravel() for same in zip(*parts, strict=True) for part in same])
 
     @cached_property
@@ -142,7 +159,8 @@ class Trainer:
         """Yield rows (K, size) for ever, each network passing through its own in turn."""
         own = self.folds.training_rows()
         length = max(max(map(len, own)), 16 * size) // size * size
-        while self.groups is not None:
+        # Rows beyond the cache are fetched once, if all networks take them in one order.
+        while self.groups is not None or self.large:
             rows = torch.cat([self._in_runs() for _ in range(-(-length // min(map(len, own))))])
             epochs = [rows[seen][:length] for seen in self.folds.trains_on(rows)]
             yield from torch.stack(epochs).view(len(own), -1, size).transpose(0, 1).contiguous()
@@ -158,6 +176,8 @@ class Trainer:
 
     def _in_runs(self) -> Tensor:
         """Return all the rows, in runs of one group each that come in a random order."""
+        if self.groups is None:
+            return self._shuffled(torch.arange(len(self.weights), device=self.x.device))
         order, starts, sizes = self._runs
         picked = self._shuffled(torch.arange(len(starts), device=order.device))
         starts, sizes = starts[picked], sizes[picked]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,12 +14,14 @@ from smdml.design import Contrast, contrasts
 from smdml.design.columns import ColumnLike, Label
 from smdml.design.wording import pick
 from smdml.exceptions import SpecificationError
+from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.indices import Indices
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.quantity import Table, Target
 from smdml.targets import outcomes
 from smdml.targets.context import Context, Outcome, Quantities, chosen_outcome, outcome_and_design
 from smdml.targets.groups import Grouping, Groups
+from smdml.targets.substitution import Substitution
 
 _TITLES = {
     "dydx": "Marginal Effects",
@@ -167,7 +170,7 @@ def elasticities(
 class _Rows:
     """The effects of a table, the names of their rows, and the variables that change in steps."""
 
-    effects: list[Effect]
+    effects: list[Target]
     names: list[str]
     discrete: list[str]
     notes: list[str]
@@ -207,7 +210,7 @@ class _Rows:
 
 def _effects(
     context: Context, base: Likelihood, chosen: Outcome, contrast: Contrast, method: str
-) -> dict[str, Effect]:
+) -> dict[str, Target]:
     """Return a contrast's effect, or one for each alternative whose utility it moves."""
     sides = map(context.likelihood_of, (contrast.high, contrast.low))
     high, low = (side if contrast.in_inputs else base.shift_to(side) for side in sides)
@@ -220,10 +223,16 @@ def _effects(
     if contrast.shared:
         offered = torch.from_numpy(np.argmax(design.available, axis=0))  # type: ignore[arg-type]
         return {contrast.label: Effect(*common, scale.gather(0, offered[None])[0], logarithm)}
-    return {
-        f"{contrast.label}[{alternative}]": Effect(*common, scale[j], logarithm, j)
-        for j, alternative in enumerate(design.alternatives)
-    }
+    labels = enumerate(f"{contrast.label}[{alternative}]" for alternative in design.alternatives)
+    if (
+        type(base) is IndexLikelihood
+        and base.is_wide_logit
+        and chosen.method == "probabilities"
+        and not contrast.in_inputs
+    ):
+        shifts = cast("tuple[Indices, Indices]", (high, low))
+        return {name: Substitution.of(base, shifts, scale[j], logarithm, j) for j, name in labels}
+    return {name: Effect(*common, scale[j], logarithm, j) for j, name in labels}
 
 
 def _check_logarithm(context: Context, base: Likelihood, chosen: Outcome, method: str) -> None:

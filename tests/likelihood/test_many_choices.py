@@ -1,13 +1,17 @@
 """The paths for many alternatives give what plain autograd gives."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
+import smdml
 import smdml.formula.api as smf
 from smdml.likelihood.derivatives import expected_information, observed_information
+from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.information import Information
 
 
@@ -112,3 +116,43 @@ def test_runners_cost_and_give_what_lanes_do(formula):
 def test_runners_with_their_own_parameters_keep_their_places():
     likelihood = smf.clogit("y ~ x", races(200, 9, 4), case="case", alt="runner").likelihood
     assert likelihood.compact.indices.count == 9
+
+
+@pytest.fixture(scope="module", params=["", "| w"])
+def fitted(request):
+    data = races(400, 8, 8).query("case < 300 or y or runner < 6")
+    formula = f"y ~ x + I(x ** 2) + I(z > 0) {request.param}"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", smdml.SmdmlWarning)
+        return smf.clogit(formula, data, case="case", alt="runner").fit(n_rep=1)
+
+
+def test_a_logits_table_of_effects_is_that_of_autograd(fitted, monkeypatch):
+    halves = pd.Series(np.arange(400) % 2)
+    calls = [lambda: fitted.get_margeff(by=halves), lambda: fitted.elasticities("x")]
+    monkeypatch.setattr("smdml.inference.debiased._BLOCK_VALUES", 1)
+    quick = [call() for call in calls]
+    monkeypatch.setattr("smdml.inference.debiased._BLOCK_VALUES", 2**40)
+    monkeypatch.setattr(IndexLikelihood, "is_wide_logit", False)
+    for found, call in zip(quick, calls, strict=True):
+        wanted = call()
+        pd.testing.assert_series_equal(found.params, wanted.params, rtol=1e-6, atol=1e-9)
+        assert_allclose(found.cov_params(), wanted.cov_params(), rtol=1e-5, atol=1e-10)
+
+
+def test_effects_on_log_probabilities_are_those_of_autograd(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 7, 1))
+    result = smdml.ConditionalLogit((rng.gumbel(size=(200, 7)) - x[..., 0]).argmax(1), x).fit()
+    found = result.get_margeff(method="eyex")
+    monkeypatch.setattr(IndexLikelihood, "is_wide_logit", False)
+    wanted = result.get_margeff(method="eyex")
+    assert_allclose([found.params, found.bse], [wanted.params, wanted.bse], rtol=1e-6)
+
+
+def test_batches_from_one_table_hold_the_rows_asked_for(point, monkeypatch):
+    likelihood, theta = point
+    monkeypatch.setattr("smdml.likelihood.likelihood._MANY_UNITS", 1)
+    rows = torch.tensor([5, 0, 119, 5])
+    found = likelihood.batches(theta, theta)(theta.float()[:, None].expand(-1, 4), rows)
+    assert_allclose(found, likelihood.loglikeobs(theta)[rows], rtol=1e-5, atol=1e-6)

@@ -1,4 +1,4 @@
-"""Where a classical fit skips work, it gives what the long way does."""
+"""Where a fit skips work, it gives what the long way does."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose
 
 import smdml
 import smdml.formula.api as smf
+from smdml.estimators.debiased import Debiased
 from smdml.simulate import DESIGNS
+from smdml.tuning import Tuning
 
 
 @pytest.mark.parametrize(("level", "noise"), [(0, 1), (2000, 1), (0, 1e-7)])
@@ -30,3 +32,20 @@ def test_two_starts_that_meet_give_the_peak_of_all_starts(seed, monkeypatch):
     monkeypatch.setattr("smdml.estimators.nested._SHARP", np.inf)
     monkeypatch.setattr("smdml.likelihood.newton.Terrain.peak_ahead", lambda *_: None)
     assert_allclose(quick.params, model.fit().params, atol=1e-7)
+
+
+def test_the_schedule_of_large_samples_learns_theta_and_takes_fewer_folds():
+    sample = DESIGNS["logit_confounded"].draw(0, 20_000)
+    model = smf.logit(sample.formula, sample.data)
+    large = Tuning(large_rows=20_000, few_folds=(20_000, 4))
+    result, clustered = (
+        model.fit_by(Debiased(tuning=large), **keywords)
+        for keywords in (
+            {},
+            {"cov_type": "cluster", "cov_kwds": {"groups": np.arange(20_000) // 50}},
+        )
+    )
+    assert (result.folds.nunique(), clustered.folds.nunique()) == (4, 10)
+    error, spread = (result.theta - sample.theta).std(), sample.theta.std()
+    assert (error**2).sum() < (spread**2).sum() / 2
+    assert (abs(result.params - sample.theta.mean()) < 3 * result.bse).all()
