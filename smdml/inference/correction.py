@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import add
 
 import torch
@@ -23,7 +23,7 @@ from smdml.inference.regression import Regression
 from smdml.inference.remainder import Remainder
 from smdml.inference.stages import StagedBalance
 from smdml.likelihood.information import Information
-from smdml.likelihood.quantity import Decided, Target, gradient_along
+from smdml.likelihood.quantity import Decided, Table, Target, gradient_along
 from smdml.numerics import COSTLY_VALUES, by_row, cached_rows, join_chunks, map_chunks
 from smdml.tuning import Tuning
 
@@ -149,6 +149,18 @@ class Correction:
         def value(theta: Tensor, rows: slice) -> Tensor:
             return (weighted[rows].T[:, None] * f(theta, source(rows))).flatten(0, 1)
 
+        @cache
+        def quantities() -> list[tuple[Target, int]]:
+            parts, first = f.parts if isinstance(f, Table) else [f], source(slice(0, 1))
+            return [
+                (own, j) for own in parts for j in range(len(own(held_out.theta[:, :1], first)))
+            ]
+
+        def single(theta: Tensor, rows: slice, k: int) -> Tensor:
+            group, place = divmod(k, len(quantities()))
+            part, j = quantities()[place]
+            return weighted[rows, group] * part(theta, source(rows))[j]
+
         def terms(rows: slice) -> Tensor:
             weights = alpha(rows)
             first, second = by_row(self.scores[rows], weights).permute(1, 2, 0)
@@ -166,7 +178,7 @@ class Correction:
         # Values take less room than derivatives, so their chunks are longer.
         list(map_chunks(add_values, n, min(width, 4 * found.shape[1] + held_out.coordinates.size)))
         imbalance = imbalances[0] if imbalances else found[0, :, :0]
-        return Corrected(found, imbalance, partial(self._drift, value, gradient, alpha))
+        return Corrected(found, imbalance, partial(self._drift, single, gradient, alpha))
 
     def _gradient(self, f: Target) -> Matrices:
         """Return ∂f/∂u, (b, r, q)."""
@@ -230,7 +242,7 @@ class Correction:
 
     def _drift(
         self,
-        value: Callable[[Tensor, slice], Tensor],
+        value: Callable[[Tensor, slice, int], Tensor],
         gradient: Matrices,
         alpha: Matrices,
         k: int,
@@ -248,7 +260,7 @@ class Correction:
         moved = coordinates.theta(held_out.u + size * pairs[1])
         change = coordinates.axes.T @ units.likelihood.score_obs(moved) - held_out.scores.T
         direct = join_chunks(
-            lambda r: (value(moved[:, r], r) - value(held_out.theta[:, r], r))[k], n, len(moved)
+            lambda r: value(moved[:, r], r, k) - value(held_out.theta[:, r], r, k), n, len(moved)
         )
         return float(units.sampling.mean(direct + self.shares * (pairs[1] * change).sum(0)))
 
