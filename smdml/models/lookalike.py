@@ -45,7 +45,8 @@ def beside_fixed_effects(
     except SmdmlError:  # The regressors do not vary within the levels, so they are no panel's.
         return
     ours = pd.Series(record.fit.coefficients.value.numpy(), record.names)
-    slopes = [name for name in ours.index if name in other.params and "Intercept" not in name]
+    terms, variables = record.model.parameters.terms, record.design.term_variables
+    slopes = [record.names[k] for term in terms if variables.get(term) for k in terms[term]]
     gaps = ((ours - other.params) / other.bse)[slopes].abs().fillna(0)
     if not (gaps > _FAR).any():
         return
@@ -61,7 +62,8 @@ def beside_fixed_effects(
             f"{text} The effects of {listing(unlearnt)} cannot be learnt as part of W, so "
             f"write {remedy}."
         )
-    yield Finding("fixed effects", text)
+    if most_absorbed:  # Mundlak's estimate is too rough a stand-in to warn on alone.
+        yield Finding("fixed effects", text)
 
 
 def _factors(design: Design) -> list[Column]:

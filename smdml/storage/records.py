@@ -91,7 +91,7 @@ KINDS: dict[str, type] = {
     "zipoisson": ZeroInflatedPoisson,
 }
 
-_LAYOUT = "alternatives base constants shared"
+_LAYOUT = "alternatives base constants shared lenders"
 _FACTOR = "name variables code modules objects by_alt fitted transforms constants levels width"
 
 #: Dataclasses that are saved as their tag and these keys.

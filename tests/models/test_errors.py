@@ -82,7 +82,7 @@ def test_a_model_that_has_no_meaning(data, model, formula, keywords, message):
         ({"cov_type": "nonrobust"}, "not valid with W"),
         ({"cov_type": "cluster"}, "go together"),
         ({"cov_kwds": {"groups": "village"}}, "go together"),
-        ({"cov_type": "cluster", "cov_kwds": {"group": "village"}}, 'takes only'),
+        ({"cov_type": "cluster", "cov_kwds": {"group": "village"}}, "takes only"),
         ({"cov_type": "cluster", "cov_kwds": {"groups": np.ones(400)}}, "single cluster"),
         ({"n_fold": 3}, "Did you mean 'n_folds'"),
         ({"n_folds": 1}, "at least 2"),
