@@ -51,7 +51,7 @@ class Tuning:
     atom_share: float = 0.1
     #: The most values of a number that may get an indicator each. More would be too thin to learn.
     most_levels: int = 100
-    #: The squared z that a jump must reach among 15 tests. Chance gives it at times, at little cost.
+    #: The squared z that a jump must reach among 15 tests. A false jump costs little.
     jump_evidence: float = 17.0
     #: The degree of the polynomial that stands for what the networks learn unaided.
     smooth_degree: int = 6
