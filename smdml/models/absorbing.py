@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -63,6 +64,14 @@ class Absorbing(Model):
     def _as_fitted(self, plain: IndexLikelihood) -> Likelihood:
         if not self.design.recipe.absorbed:
             return super()._as_fitted(plain)
+        return self._absorbed if plain is self._plain else self._absorbing(plain)
+
+    @cached_property
+    def _absorbed(self) -> AbsorbedLikelihood:
+        """The checks and the search share it, so that its first solution serves both."""
+        return self._absorbing(self._plain)
+
+    def _absorbing(self, plain: IndexLikelihood) -> AbsorbedLikelihood:
         codes = self.design.factors
         return self._within(plain, torch.from_numpy(codes[largest_first(codes)]), self._has_level)
 
@@ -85,7 +94,7 @@ class Absorbing(Model):
         """Refuse an outcome or regressors of which the effects leave nothing, alone or together."""
         side, fixed = self.design.regressors, self._roles()[1]
         start = torch.zeros(len(self.parameters.names), dtype=torch.float64)
-        near = Absorbing._as_fitted(self, self._plain).around(start)
+        near = self._absorbed.around(start)
         assert isinstance(near, IndexLikelihood)
         within = near.indices.blocks[0].values.numpy()[:, : len(side.names)]
         within = within - within.mean(2, keepdims=True) * self._has_level
