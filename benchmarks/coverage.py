@@ -1,5 +1,6 @@
 """Coverage, bias, width and accuracy on simulated designs, at smdml's defaults."""
 
+from dataclasses import replace
 from fnmatch import fnmatch
 
 import numpy as np
@@ -9,9 +10,13 @@ from benchmarks.methods import METHODS, peers
 from smdml.simulate import DESIGNS
 
 
-def estimates(design, method, paired, seed):
+def resized(design, size):
+    return replace(DESIGNS[design], n=int(size)) if size else DESIGNS[design]
+
+
+def estimates(design, size, method, paired, seed):
     """Yield a row for each parameter that the method estimates."""
-    sample = DESIGNS[design].draw(seed)
+    sample = resized(design, size).draw(seed)
     result = METHODS[method](sample)
     # It costs up to ten times the fit, and the paired bias needs few runs.
     infeasible = sample.infeasible() if seed < paired else {}
@@ -28,7 +33,7 @@ def estimates(design, method, paired, seed):
 
 def summarise(rows):
     """Return the figures of one design and method; bias, RMSE and errors are in bounds."""
-    design = DESIGNS[rows.design.iloc[0]]
+    design = resized(rows.design.iloc[0], rows["size"].iloc[0])
     rows = rows.assign(covered=rows.parameter.map(design.truth).between(rows.low, rows.high))
     target = rows[rows.parameter == design.target]
     others = rows[(rows.parameter != design.target) & (rows.method == "smdml")]
@@ -59,9 +64,10 @@ def main():
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["smdml"])
     parser.add_argument("--held-out", action="store_true", help="include the held-out designs")
     parser.add_argument("--paired", type=int, default=60, help="seeds that get a paired bias")
+    parser.add_argument("--rows", type=int, default=0, help="instead of each design's own number")
     args = parser.parse_args()
     cases = [
-        {"design": name, "method": method, "paired": args.paired}
+        {"design": name, "size": args.rows, "method": method, "paired": args.paired}
         for name, design in DESIGNS.items()
         if name in args.designs or args.held_out or not design.held_out
         if any(fnmatch(name, pattern) for pattern in args.designs)
