@@ -172,9 +172,9 @@ class Tuning:
     #: In fewer people than this, the error in θ(W) that no feature expresses does not average out.
     fewest_people: int = 30
 
-    # The classical search in a selection model
+    # Selection models
 
-    #: The values of atanh ρ that it starts from. Strong selection often has a second, lower peak
+    #: The values of atanh ρ that the search starts from. Strong selection often has a lower peak
     #: near zero, which is where a search from zero alone would stop.
     correlation_starts: tuple[float, ...] = (0.0, -1.2, 1.2)
     #: Beyond this, ρ is within 1e-4 of ±1, and the search has run to the edge.
@@ -184,6 +184,9 @@ class Tuning:
     edge_gain: float = 1.92
     #: With a larger standard error of atanh ρ, a second peak may be nearly as high, and is sought.
     vague_atanh_rho: float = 0.1
+    #: With W, the correction is one Newton step. A longer one in atanh ρ goes half way to where
+    #: another peak may lie, so the likelihood is not quadratic along it.
+    longest_rho_step: float = 0.5
 
     # Decisions
 
@@ -228,6 +231,10 @@ class Tuning:
     #: Below this one, Montiel Olea and Pflueger's for a bias of a tenth, a Wald interval may still
     #: be off. Least squares then shows the Anderson-Rubin set, and other models warn.
     doubtful_f: float = 23.1
+    #: With W, the second-order noise adds about 40 / F to a variance. From this F it is not worth
+    #: its time. Below, so many draws of the folds' signs give its spread to about a sixth.
+    ample_f: float = 1000.0
+    sign_draws: int = 20
     #: The first stage is tested in these shares of the rows, those where it is predicted weakest.
     weakest_shares: tuple[float, ...] = (0.03, 0.1, 0.25, 0.5)
     #: Any small part has a low F. It is weak only if it has under this share of the rest's
@@ -236,6 +243,9 @@ class Tuning:
     weaker_z: float = 3.0
     #: With fewer rows or clusters on one side of an instrument, robust variances are much too low.
     rare_instrument: int = 10
+    #: A regressor is set by market if, with its instruments, it takes at most this many times the
+    #: values of either alone. A value with over this share of the rows is a corner, like no dose.
+    market_evidence: tuple[float, float] = (1.2, 0.2)
     #: A part needs so many rows, in so many clusters, for its standard error to mean something.
     least_part: tuple[int, int] = (30, 10)
 

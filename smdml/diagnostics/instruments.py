@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import cast
 
+import numpy as np
+import pandas as pd
 import torch
 
 from smdml.design.design import FirstStage
@@ -64,6 +66,45 @@ def rare_instruments(context: Context) -> list[Finding]:
         "first-stage F may be much too high, and the intervals too narrow. Merge rare levels."
     )
     return [Finding("instruments", text)]
+
+
+def set_by_group(context: Context) -> list[Finding]:
+    """Find an endogenous regressor that is set for whole markets, if errors take no account of it.
+
+    Everyone in a market then has the same shock, so the first stage has one draw for each market.
+    """
+    design, sampling = context.design, context.fit.sampling
+    stage = cast(FirstStage, design.first_stage)
+    offered = np.ones((1, len(design)), bool) if design.available is None else design.available
+    values = stage.endogenous[:, 0][offered]
+    if 2 * len(np.unique(values)) > len(values):
+        return []
+    owners = stage.regressors.owners
+    z = np.stack([stage.regressors.values[:, owners[name]][offered] for name in stage.excluded])
+    clusters = [own.numpy() for own in (sampling.clusters, sampling.crossed) if own is not None]
+    units = [own[offered.nonzero()[1]] for own in clusters or [np.arange(len(design))]]
+    # Later instruments may be products with what varies within a market.
+    keys = z[0], np.sqrt(np.arange(2, len(z) + 2) * np.pi) @ z
+    if not any(_in_markets(values, key, units) for key in keys[: len(z)]):
+        return []
+    text = (
+        f"{stage.names[0]!r} and its instruments take the same values in whole groups of the data, "
+        "as a price does in a market. The errors treat the members of a group as independent, so "
+        "the first-stage F is too high and the intervals are too narrow. Cluster by that group: "
+        "fit(cov_type='cluster', cov_kwds={'groups': 'market'})."
+    )
+    return [Finding("clusters", text)]
+
+
+def _in_markets(values: np.ndarray, key: np.ndarray, units: list[np.ndarray]) -> bool:
+    """Return whether `values` and `key` change together, in groups that span several `units`."""
+    (first, own), (second, other) = (pd.factorize(column) for column in (values, key))
+    groups = pd.factorize(first * len(other) + second)[0]
+    sizes, (ratio, share) = np.bincount(groups), Tuning.market_evidence
+    if len(sizes) > ratio * max(len(own), len(other)) or sizes.max() > share * len(groups):
+        return False
+    spans = (np.bincount(np.unique(unit * len(sizes) + groups) % len(sizes)) for unit in units)
+    return all(np.median(span) > 1 for span in spans)
 
 
 def has_anderson_rubin(context: Context) -> bool:

@@ -13,11 +13,12 @@ from smdml.inference.debiased import DebiasedFit
 from smdml.inference.fit import Fit
 from smdml.inference.relevance import staged, wald
 from smdml.inference.statistic import Statistic
-from smdml.likelihood.control import ControlFunction, extended, plain, regressors
+from smdml.likelihood.control import ControlFunction
 from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.indices import IndexBlock
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.quantity import parameters
+from smdml.likelihood.rows import extended, plain, regressors
 from smdml.numerics import inverse_root, own_threads
 
 
@@ -42,7 +43,20 @@ def reduced_form(fit: Fit, basis: Tensor | None = None, of_w: bool = False) -> S
         prepared = [_scoring(correction, k) for correction in fit.working.corrections]
         found = replace(fit.working, prepared=prepared).average(f, basis, of_w or basis is None)
         halves.append(replace(found.statistic, lost=None))
-    return Statistic.join(halves)
+    both = Statistic.join(halves)
+    # Imbalance is measured in the first stage's units, and each regression has errors of its own.
+    known = fit.sampling.statistic(found.statistic.value, found.influence).root.shape[1]
+    root, imbalance = both.root.tensor_split([known + len(fit.working.splits)], 1)
+    imbalance = torch.kron(_error_root(fit), imbalance.chunk(2)[1].contiguous())
+    return replace(both, root=torch.cat([root, imbalance], 1))
+
+
+def _error_root(fit: DebiasedFit) -> Tensor:
+    """Return a root (2, 2) of the covariance of the `_regressions`' errors, over the second's."""
+    both = _regressions(fit.likelihood.around(fit.theta), fit.theta)
+    errors = torch.cat([own.y - own.indices(fit.theta) for own in both])
+    root = torch.linalg.qr((errors * fit.sampling.weights.sqrt()).T, mode="r").R.T
+    return (root / root[1].norm()).contiguous()
 
 
 def _regressions(near: Likelihood, theta: Tensor) -> tuple[IndexLikelihood, IndexLikelihood]:

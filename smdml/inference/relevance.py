@@ -11,7 +11,8 @@ from torch import Tensor
 from smdml.inference.debiased import DebiasedFit
 from smdml.inference.fit import Fit
 from smdml.inference.sampling import Sampling
-from smdml.likelihood.control import ControlFunction, plain
+from smdml.likelihood.control import ControlFunction
+from smdml.likelihood.rows import plain
 from smdml.tuning import Tuning
 
 

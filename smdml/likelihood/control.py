@@ -7,9 +7,9 @@ the stacked scores is triangular: the stages' own information, and a `coupling` 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,46 +19,12 @@ from smdml.families.base import Family
 from smdml.families.tastes import Tastes
 from smdml.likelihood.absorbed import AbsorbedLikelihood
 from smdml.likelihood.factors import Segments
-from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.indices import IndexBlock, Indices
 from smdml.likelihood.information import Information
 from smdml.likelihood.likelihood import Batches, Edge, Likelihood
+from smdml.likelihood.rows import extended, plain, regressors, with_indices, with_outcome
+from smdml.likelihood.staged import StagedInformation
 from smdml.numerics import for_batches, sum_chunks, take_rows
-
-L = TypeVar("L", bound=Likelihood)
-
-
-@dataclass(frozen=True)
-class StagedInformation(Information):
-    """The information of each stage. `inner` and `indices` are the outcome's, in β, ρ and π.
-
-    `stages` (p,) is 0 for the outcome's parameters, and e for those of the e-th `first` stage.
-    """
-
-    first: tuple[Information, ...]
-    stages: Tensor
-
-    def members(self, axes: Tensor) -> list[Tensor]:
-        """Return the columns of `axes` (p, r) that belong to each stage. None may mix them."""
-        stage = self.stages[axes.abs().argmax(0)]
-        return [(stage == own).nonzero()[:, 0] for own in range(1 + len(self.first))]
-
-    def jacobian(self, units: slice, axes: Tensor) -> Tensor:
-        """Return minus the derivative (b, r, r) of each score, a row, along each axis."""
-        found = super().matrices(units, axes)
-        for stage, own in zip(self.first, self.members(axes)[1:], strict=True):
-            found[:, own] = 0
-            found[:, own[:, None], own] = stage.matrices(units, axes[:, own])
-        return found
-
-    def matrices(self, units: slice, axes: Tensor) -> Tensor:
-        """Return `jacobian` without the coupling, which leaves it symmetric."""
-        stage = self.stages[axes.abs().argmax(0)]
-        return self.jacobian(units, axes) * (stage == stage[:, None])
-
-    def factors(self, axes: Tensor, generator: torch.Generator) -> Tensor:
-        own = super().factors(axes * (self.stages == 0)[:, None], generator)
-        return torch.cat([own, *(stage.factors(axes, generator) for stage in self.first)])
 
 
 @dataclass(frozen=True)
@@ -265,7 +231,7 @@ class ControlFunction(Likelihood):
         stages = [cast(AbsorbedLikelihood, own) for own in (self.given(theta), *self.first)]
         offsets = [stage.further_effects(theta, x) for stage in stages]
         second, *first = (
-            _on(stage, plain(stage).indices.plus(offset))
+            with_indices(stage, plain(stage).indices.plus(offset))
             for stage, offset in zip((self.second, *self.first), offsets, strict=True)
         )
         return replace(self, second=second, first=tuple(first))
@@ -298,7 +264,7 @@ class ControlFunction(Likelihood):
         indices = plain(near).indices.plus(0 * self.weights, torch.cat([0 * own, -further]))
         indices = indices.plus((indices(at) - indices(theta))[0])
         first = tuple(stage.around(theta) for stage in self.first)
-        return replace(self, second=_on(near, indices), first=first)
+        return replace(self, second=with_indices(near, indices), first=first)
 
     def effects_at(self, theta: Tensor, rows: Tensor) -> Tensor:
         return self.given(theta).effects_at(theta, rows)
@@ -307,13 +273,13 @@ class ControlFunction(Likelihood):
         """Give each unit's residuals a random sign, and then draw the outcome."""
         change = -2 * self.residuals(theta) * torch.from_numpy(rng.random(len(self)) < 0.5)
         pairs = zip(self.first, change.unbind(1), strict=True)
-        first = tuple(_of(stage, plain(stage).y + own) for stage, own in pairs)
+        first = tuple(with_outcome(stage, plain(stage).y + own) for stage, own in pairs)
         indices = plain(self.second).indices
         block, *others = indices.blocks
         block = replace(block, values=block.values.index_add(1, torch.tensor(self.slots), change))
-        second = _on(self.second, replace(indices, blocks=(block, *others)))
+        second = with_indices(self.second, replace(indices, blocks=(block, *others)))
         drawn = replace(self, second=second, first=first).given(theta).draw(theta, rng)
-        return replace(self, second=_of(second, plain(drawn).y), first=first)
+        return replace(self, second=with_outcome(second, plain(drawn).y), first=first)
 
     def outcome(self, method: str, theta: Tensor, shift: Indices | None = None) -> Tensor:
         second = self.second
@@ -342,37 +308,3 @@ class ControlFunction(Likelihood):
     def _controls(self, residuals: Tensor) -> IndexBlock:
         positions = torch.tensor(self.controls, device=residuals.device)
         return IndexBlock(residuals, positions.expand(len(residuals), -1))
-
-
-def plain(likelihood: Likelihood) -> IndexLikelihood:
-    """Return the likelihood of the rows, without any absorbed effects."""
-    inner = likelihood.plain if isinstance(likelihood, AbsorbedLikelihood) else likelihood
-    return cast(IndexLikelihood, inner)
-
-
-def regressors(likelihood: Likelihood) -> IndexBlock:
-    """Return the block of a likelihood's first index, or of all its alternatives."""
-    return plain(likelihood).indices.blocks[0]
-
-
-def extended(likelihood: L, *further: IndexBlock) -> L:
-    """Return the likelihood with the terms of `further` blocks added to those of its first."""
-    indices = plain(likelihood).indices
-    parts: Sequence[IndexBlock] = (indices.blocks[0], *further)
-    values, positions = zip(*((part.values, part.positions) for part in parts), strict=True)
-    block = IndexBlock(torch.cat(values, 1), torch.cat(positions, 1))
-    return _on(likelihood, replace(indices, blocks=(block, *indices.blocks[1:])))
-
-
-def _on(likelihood: L, indices: Indices) -> L:
-    return _with_plain(likelihood, replace(plain(likelihood), indices=indices))
-
-
-def _of(likelihood: L, y: Tensor) -> L:
-    return _with_plain(likelihood, replace(plain(likelihood), y=y))
-
-
-def _with_plain(likelihood: L, rows: IndexLikelihood) -> L:
-    if isinstance(likelihood, AbsorbedLikelihood):
-        return type(likelihood)(rows, likelihood.codes, likelihood.intercept)
-    return cast(L, rows)

@@ -14,16 +14,18 @@ from smdml.design.columns import ArrayLike
 from smdml.design.design import FirstStage
 from smdml.design.stages import slots_of
 from smdml.design.wording import listing
-from smdml.diagnostics.instruments import rare_instruments, review
+from smdml.diagnostics.instruments import rare_instruments, review, set_by_group
 from smdml.estimators.instruments import first_stages
 from smdml.exceptions import IdentificationError
 from smdml.families.normal import Normal, PooledNormal
+from smdml.inference.weak_noise import with_weak_noise
 from smdml.likelihood.absorbed import AbsorbedLikelihood
-from smdml.likelihood.control import ControlFunction, plain
+from smdml.likelihood.control import ControlFunction
 from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.indices import Indices
 from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.newton import Array
+from smdml.likelihood.rows import plain
 from smdml.models.base import Model
 from smdml.models.definition import Keywords, block_of
 from smdml.results.record import Record
@@ -161,10 +163,10 @@ class Instrumented(Model):
     def _reviewed(self, record: Record) -> Record:
         if self.design.first_stage is None:
             return super()._reviewed(record)
-        fit, finding = review(record)
+        fit, finding = review(replace(record, fit=with_weak_noise(record.fit)))
         if self._structural:  # Measures of fit are those of the structural residuals.
             fit = replace(fit, llf=self._staged.second.value(fit.point))
-        findings = (*rare_instruments(record), *record.findings)
+        findings = (*rare_instruments(record), *set_by_group(record), *record.findings)
         if finding is not None and finding.kind == "weak instruments":
             symptoms = ("lost", "overlap", "influence", "correction")
             findings = tuple(own for own in findings if own.kind not in symptoms)

@@ -13,8 +13,8 @@ from smdml.exceptions import IdentificationError
 from smdml.inference.debiased import DebiasedFit
 from smdml.inference.relevance import Strength, f_statistics, is_measurable, staged
 from smdml.inference.statistic import Statistic
-from smdml.likelihood.control import regressors
 from smdml.likelihood.quantity import Target
+from smdml.likelihood.rows import regressors
 from smdml.targets.context import Context
 from smdml.tuning import Tuning
 

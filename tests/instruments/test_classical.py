@@ -218,6 +218,7 @@ def test_mundlak_s_means_give_the_within_estimate(rows):
     assert list(means.get_margeff().params.index) == ["x", "d"]
 
 
+@pytest.mark.filterwarnings("ignore:.*same values in whole groups")
 def test_frequency_weights_repeat_rows(rows):
     formula = "hours ~ x + [d ~ z1 + z2]"
     res = smf.tobit(formula, rows, freq_weights="repeats").fit()

@@ -108,3 +108,21 @@ def test_an_instrument_that_few_rows_have_cannot_pass_for_strong(rows):
     with pytest.raises(smdml.IdentificationError, match="'unit_one' singles out one cluster"):
         smf.ols("y ~ [d ~ unit_one]", data).fit("cluster", {"groups": "unit"})
     assert "fewer than 10 rows" in " ".join(smf.ols("y ~ [d ~ unit_one]", data).fit().notes)
+
+
+@pytest.mark.parametrize("instrument", ["cost", "taxed"])
+def test_a_price_that_is_set_by_market_needs_clusters(instrument):
+    rng, market = np.random.default_rng(0), np.arange(1200) % 60
+    cost, shock = rng.normal(size=(2, 60))[:, market]
+    price = 2 * cost + shock
+    data = pd.DataFrame({"market": market, "cost": cost, "taxed": 1 * (cost > 0), "price": price})
+    data["buys"] = rng.logistic(shock - 0.5 * price) > 0
+    model = smf.logit(f"buys ~ [price ~ {instrument}]", data)
+    assert "Cluster by that group" in model.fit().notes[0]
+    assert "Cluster by that group" in model.fit("cluster", {"groups": data.index // 2}).notes[0]
+    assert model.fit("cluster", {"groups": "market"}).notes == []
+
+
+def test_a_dose_that_only_the_offered_take_is_not_set_by_market(rows):
+    data = rows.assign(offer=1 * (rows.z1 > 0)).eval("months = offer * (1 + unit % 24)")
+    assert smf.ols("y ~ [months ~ offer]", data).fit().notes == []

@@ -67,6 +67,17 @@ def test_a_small_group_has_a_weak_instrument_of_its_own(linear):
     assert list(found.params.index) == ["d | few=False"]
 
 
+def test_a_moderate_f_adds_the_noise_of_second_order_to_every_target(linear):
+    data, strong = linear
+    assert_allclose(strong.bse["d"], strong.influence["d"].sem(), rtol=0.03)
+    data = data.assign(d=data.d - (data.strength - 0.13) * data.z)
+    data["y"] += data.d - linear[0].d
+    res = smf.ols("y ~ [d ~ z] | a + b", data, constant=["d"]).fit(**ONCE)
+    assert 23.1 < res.first_stage["d"].f_excluded < 100
+    assert res.bse["d"] > 1.05 * res.influence["d"].sem()
+    assert_allclose(res.get_margeff().bse["d"], res.bse["d"], rtol=1e-3)
+
+
 @pytest.fixture(scope="module")
 def offer():
     """No one with a under −0.5 complies. `psi` is the influence of the compliers' effect."""
@@ -105,6 +116,14 @@ def test_the_compliers_effect_needs_it_only_on_average(offer):
         groups = res.treatment_effect("d", "compliers", by=pd.Series(data.a > -0.5, name="high"))
     assert list(groups.params.index) == ["d | high=True"]
     assert abs(groups.params.iloc[0] - found.params["d"]) < 2 * found.bse["d"]
+
+
+@pytest.mark.filterwarnings("ignore::smdml.SmdmlWarning")
+def test_the_compliers_effect_is_in_the_units_of_the_outcome(offer):
+    data = offer[0][:600]
+    fits = (smf.ols(f"I(y / {unit}) ~ [d ~ z] | a + b", data).fit(**ONCE) for unit in (1, 1024))
+    large, small = (res.treatment_effect("d", among="compliers") for res in fits)
+    assert_allclose(1024 * small.conf_int(), large.conf_int(), rtol=0.01)
 
 
 def test_without_w_it_is_wald_s_ratio(offer):
