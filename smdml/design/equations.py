@@ -66,7 +66,10 @@ def check_equations(
     indicator = Column(design.response_name, seen)
     first = replace(design, regressors=nothing, recipe=recipe, outcomes=(indicator,))
     check_collinearity(first, fixed)
-    check_against_w(first, varying, fixed)
+    try:
+        check_against_w(first, varying, fixed)
+    except IdentificationError as error:
+        raise IdentificationError(f"Both equations share the W after the bar: {error}") from None
     second = replace(
         design,
         regressors=replace(design.regressors, values=design.regressors.values[..., seen]),

@@ -9,13 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 from smdml.design import Design, Response
+from smdml.design.columns import ColumnLike
 from smdml.design.equations import check_equations, from_selection_formula, has_exclusion
 from smdml.design.selection import SELECT, SELECTED, UNKNOWN
 from smdml.design.wording import count
+from smdml.estimators.base import Estimator
 from smdml.estimators.selection import climb_from, from_several_correlations
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.families.selection import SelectedNormal
 from smdml.findings import Finding
+from smdml.inference.debiased import DebiasedFit
 from smdml.inference.fit import Fit
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.likelihood import Likelihood
@@ -23,17 +26,26 @@ from smdml.likelihood.newton import Array
 from smdml.models.base import Model
 from smdml.models.definition import Keywords
 from smdml.results.continuous import HeckmanResults
+from smdml.results.fitted import Results
+from smdml.results.record import Record
 from smdml.targets.context import Outcome
 from smdml.tuning import Tuning
 
 _EXCLUSION = "Add to select= a regressor that moves selection but not the outcome"
+_ONE_SIGMA = Finding(
+    "selection",
+    "The data cannot tell rho beside a sigma that varies with W, so log_sigma is constant in this "
+    "fit. The estimates then assume errors of one variance. To ask for this at once, pass "
+    "constant=['log_sigma', 'atanh_rho'].",
+)
 
 
 class Heckman(Model):
     """y = t′β + σe is seen only where z′γ + u > 0. e and u are normal, with correlation ρ.
 
     Both equations are fitted at once, by maximum likelihood. ``atanh_rho`` is constant in W,
-    unless ``constant=`` is given and leaves it out.
+    unless ``constant=`` is given and leaves it out. By default ``log_sigma`` is constant too, with
+    a warning, if the data cannot tell ρ beside a σ(W).
 
     Parameters
     ----------
@@ -63,6 +75,38 @@ class Heckman(Model):
             "expected": Outcome("expected", "the outcome with zero where not selected"),
             "mills": Outcome("mills", "the inverse Mills ratio"),
         }
+
+    def fit_by(
+        self,
+        estimator: Estimator,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, ColumnLike] | None = None,
+        disp: bool = False,
+    ) -> Results:
+        try:
+            return super().fit_by(estimator, cov_type, cov_kwds, disp)
+        except IdentificationError:
+            k = self.parameters.names.index("log_sigma")
+            chosen = self.keywords["constant"] is not None
+            if chosen or not (self.design.w_names and self.constraints.varying[k]):
+                raise
+        model = self._from_design(self.design, self.keywords | {"constant": list(self.ancillary)})
+        record = model.fit_by(estimator, cov_type, cov_kwds, disp).record
+        _ONE_SIGMA.warn()
+        return self.results_class(replace(record, findings=(_ONE_SIGMA, *record.findings)))
+
+    def _reviewed(self, record: Record) -> Record:
+        fit, k = record.fit, self.parameters.names.index("atanh_rho")
+        if not isinstance(fit, DebiasedFit) or fit.working is None or not fit.constraints.shared[k]:
+            return record
+        step = abs(float(fit.coefficients.value[k] - fit.working.theta()[k, 0]))
+        if step > Tuning.longest_rho_step:
+            raise IdentificationError(
+                "atanh_rho is too weakly identified given W: the correction moves it by "
+                f"{step:.2f}, which is too far to be valid. {_EXCLUSION}, use fewer "
+                "characteristics, or hold it with fixed=."
+            )
+        return record
 
     def null_llf(self) -> float:
         """Return NaN: without regressors, nothing but the outcome's skew would identify ρ."""
@@ -151,6 +195,7 @@ class Heckman(Model):
             return []
         vague = fit.coefficients.error[k] > Tuning.vague_atanh_rho
         least = best.llf - Tuning.edge_gain * float(fit.likelihood.weights.mean())
+        use = "where the networks start" if isinstance(fit, DebiasedFit) else "which is used"
         for start in Tuning.correlation_starts if vague else (0.0,):
             value = np.clip(start, limits.low[k], limits.high[k])
             other = climb_from(value, k, fit.likelihood, limits)
@@ -158,8 +203,8 @@ class Heckman(Model):
             if other.converged and abs(there - here) > 0.01 and (not start or other.llf > least):
                 return [
                     f"The classical likelihood has two peaks: {best.llf:.2f} at rho = {here:.3f}, "
-                    f"which is used, and {other.llf:.2f} at rho = {there:.3f}, where other "
-                    "programs may stop. The intervals allow only for the first. A skewed outcome "
+                    f"{use}, and {other.llf:.2f} at rho = {there:.3f}, where other "
+                    "programs may stop. The intervals allow for only one. A skewed outcome "
                     "often passes for selection in this way: try another scale, such as its log."
                 ]
         return []

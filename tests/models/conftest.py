@@ -52,6 +52,12 @@ def draw(n=400, seed=0):
     columns["mode"] = np.take(MODES, (odds.cumsum(0) < rng.random(n) * odds.sum(0)).sum(0))
     for j, mode in enumerate(MODES):
         columns |= {f"x_{mode}": price[j], f"z_{mode}": wait[j]}
+    # Only `luck` moves selection and not the wage.
+    luck, u = rng.normal(size=(2, n))
+    columns |= {"luck": luck, "seen": (0.4 + 0.3 * x + luck + 0.5 * e + 0.87 * u > 0) * 1}
+    columns["wage"] = np.where(columns["seen"], index + e, np.nan)
+    columns["cost"] = columns["spending"] * columns["works"]
+    columns["part"] = rng.binomial(5, expit(index)) / 5
     return pd.DataFrame(columns)
 
 
@@ -106,6 +112,9 @@ CASES = [
     Case("betareg", smdml.Beta, "share"),
     Case("gumbel", smdml.Gumbel, "peak"),
     Case("weibull", smdml.Weibull, "time", {"event": "failed"}),
+    Case("heckman", smdml.Heckman, "wage", {"select": "seen ~ x + luck"}),
+    Case("twopart", smdml.TwoPart, "cost"),
+    Case("fracreg", smdml.FractionalLogit, "part"),
     Case("mnlogit", smdml.MNLogit, "mode"),
     Case("clogit", smdml.ConditionalLogit, "mode"),
     Case("nlogit", smdml.NestedLogit, "mode", {"nests": {"public": ["bus", "rail"]}}),

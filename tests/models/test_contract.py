@@ -39,7 +39,8 @@ def test_derivatives_match_finite_differences(case):
 def test_the_estimate_is_the_maximum_and_errors_follow_their_formulas(case):
     data = case.data()
     model = case.model(data)
-    assert model.fit().cov_type == ("HC0" if case.function == "gamma" else "nonrobust")
+    only_means = case.function in ("gamma", "twopart", "fracreg")
+    assert model.fit().cov_type == ("HC0" if only_means else "nonrobust")
     result = model.fit("nonrobust")
     assert result.converged and result.nobs == len(data)
     assert result.llf == pytest.approx(model.loglike(result.params))
@@ -59,6 +60,8 @@ def test_the_estimate_is_the_maximum_and_errors_follow_their_formulas(case):
 def test_arrays_give_the_fit_of_the_formula(case):
     data = case.data()
     keywords = case.keywords | ({"event": data["failed"]} if case.function == "weibull" else {})
+    if case.function == "heckman":
+        keywords["select"] = data.assign(Intercept=1.0)[["Intercept", "x", "luck"]]
     if case.is_choice:
         modes = sorted(set(data["mode"]))
         exog = data[[f"{name}_{mode}" for mode in modes for name in "xz"]].to_numpy()
@@ -146,12 +149,12 @@ def test_not_converging_is_reported(case):
 def test_the_null_model_has_only_constants(case):
     data = case.data()
     result = case.model(data).fit()
-    if case.function == "custom":
+    if case.function in ("custom", "heckman"):
         assert np.isnan(result.llnull)
         return
     model, start = result.model, result.params.to_numpy()
     nested = result.params.index.str.startswith("lambda")
-    slopes = result.params.index.str.match("[xz]")
+    slopes = result.params.index.str.match("(any_)?[xz]")
     free = ~slopes & ~nested
 
     def loss(constants):
@@ -201,7 +204,7 @@ def test_a_model_without_its_data_still_predicts(case):
 def test_refits_on_redrawn_outcomes_centre_on_the_estimate(case):
     result = case.model(case.data(2000)).fit()
     fit, likelihood = result.fit, result.fit.likelihood
-    if case.function != "custom":
+    if case.function not in ("custom", "fracreg"):  # These have no distribution to draw from.
         likelihood = likelihood.draw(fit.theta, np.random.default_rng(1))
     specification = result.model.specification(fit.sampling, result.cov_type)
     again = result.record.estimator(replace(specification, likelihood=likelihood)).fit.coefficients
@@ -227,7 +230,7 @@ def test_weights_clusters_and_constraints_hold_with_w(case):
     last = case.model(data).exog_names[0 if case.function == "mnlogit" else -1]
     keywords = {"fixed": {"z": -0.3}, "bounds": {case.slope: (None, limit)}, "constant": [last]}
     result = case.model(data, "age", weights="weight", **keywords).fit(
-        "cluster", {"groups": "village"}
+        "cluster", {"groups": "village"}, n_rep=1
     )
     held = result.params.index.str.startswith("z")
     assert (result.theta.loc[:, held] == -0.3).all(axis=None) and (result.bse[held] == 0).all()
