@@ -175,8 +175,9 @@ class Column:
         """Return the column as positions in its distinct values: sorted, unless a categorical."""
         if self.levels is not None:
             return self.trimmed()
-        codes, levels = pd.factorize(self.values, sort=True)
-        return Column(self.name, codes, "category", pd.Index(levels), self.missing).trimmed()
+        codes, levels = _distinct(self.values)
+        column = Column(self.name, codes, "category", pd.Index(levels), self.missing)
+        return column if self.missing is None else column.trimmed()
 
     def categories(self, ordered: bool = False) -> tuple[np.ndarray, list[Label]]:
         """Return each row's code, 0 ... J-1, and the J labels; 2.0 is labelled 2.
@@ -283,6 +284,17 @@ class Column:
 
 def _any(mask: np.ndarray) -> np.ndarray | None:
     return mask if mask.any() else None
+
+
+def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return codes and sorted distinct values. Integers that lie close together need no hashing."""
+    if values.dtype.kind == "i" and len(values):
+        if int(values.max()) - (least := int(values.min())) < len(values):
+            shifted = values - least
+            used = np.bincount(shifted) > 0
+            codes = shifted if used.all() else (used.cumsum() - 1)[shifted]
+            return codes, least + np.flatnonzero(used)
+    return pd.factorize(values, sort=True)
 
 
 def _spelling(label: Label) -> str:

@@ -11,19 +11,26 @@ import torch
 from torch import Tensor
 
 from smdml.families.base import Family
-from smdml.likelihood.derivatives import index_derivatives
 from smdml.likelihood.factors import Factors, Segments
 from smdml.likelihood.indexed import IndexLikelihood
 from smdml.likelihood.indices import Indices
 from smdml.likelihood.information import Information
 from smdml.likelihood.likelihood import Batches, Likelihood
-from smdml.numerics import for_batches, join_chunks, take_rows
+from smdml.numerics import for_batches, take_rows
 
 _MOST_STEPS = 100
+#: After a step in the effects as short as this, Newton's method needs no help.
+_NEAR = 0.1
 
 
 class Profiled(Protocol):
-    """A family in which one group's effect has a closed form."""
+    """A family with its canonical link, in which one group's effect has a closed form."""
+
+    def mean(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Return E[y], (n,)."""
+
+    def variance(self, y: Tensor, eta: Tensor) -> Tensor:
+        """Return Var(y), (n,). Least squares needs none."""
 
     def effect(self, y: Tensor, eta: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
         """Return the best addition to the index `eta` (n,), given each row's group `mean`."""
@@ -35,9 +42,12 @@ class _Last:
 
     theta: Tensor | None = None
     effects: Tensor | None = None
-    #: The shares of the information under which the regressors' `projection` (k, n) was taken.
-    shares: Tensor | None = None
+    #: The rows' information under which the regressors' `projection` (k, n) was taken.
+    information: Tensor | None = None
     projection: Tensor | None = None
+    factors: Factors | None = None
+    #: In least squares, the demeaned indices, which are the same at every θ.
+    indices: Indices | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,10 @@ class AbsorbedLikelihood(Likelihood):
     def absorbed(self) -> Tensor:
         return self.codes
 
+    @property
+    def curvature(self) -> float | None:
+        return self.plain.curvature
+
     def with_family(self, family: Family) -> AbsorbedLikelihood:
         return replace(self, plain=self.plain.with_family(family))
 
@@ -77,7 +91,11 @@ class AbsorbedLikelihood(Likelihood):
         return type(self)(self.plain.map(change), change(self.codes), self.intercept)
 
     def around(self, theta: Tensor) -> IndexLikelihood:
-        return self.with_effects(self.plain, theta)
+        if theta.ndim > 1 or not self.family.quadratic:
+            return self.with_effects(self.plain, theta)
+        if self._last.indices is None:
+            self._last.indices = self.with_effects(self.plain, torch.zeros_like(theta)).indices
+        return replace(self.plain, indices=self._last.indices)
 
     def with_effects(self, other: Likelihood, theta: Tensor) -> IndexLikelihood:
         """At one θ (p,) the effects move with it, to first order: the regressors are demeaned."""
@@ -91,7 +109,7 @@ class AbsorbedLikelihood(Likelihood):
 
     def effects_at(self, theta: Tensor, rows: Tensor) -> Tensor:
         """Return the sum of the effects of the levels that `rows` (F, m) have in each factor."""
-        factors, effects = Factors(self.codes, self.weights), self._solved(theta).effects
+        factors, effects = self._factors(self.weights), self._solved(theta).effects
         assert effects is not None
         by_level = factors.solve(factors.sums((effects * self.weights)[:, None]))
         return factors.of_levels(by_level, rows)[:, 0]
@@ -111,9 +129,9 @@ class AbsorbedLikelihood(Likelihood):
     def further_effects(self, theta: Tensor, x: Tensor) -> Tensor:
         """Return the effects (n,) of the factors after the first, net of the inputs `x` (d, n)."""
         effects = cast(Tensor, self._solved(theta).effects)
-        _, score, curvature = self._derivatives(self.plain.indices(theta)[0] + effects)
+        score, curvature = self._derivatives(self.plain.indices(theta)[0] + effects)
         working = effects + score / curvature.clamp_min(1e-3 * curvature.mean())
-        return Factors(self.codes, curvature).further_effects(working[None], x)[0]
+        return self._factors(curvature).further_effects(working[None], x)[0]
 
     def within(self, plain: IndexLikelihood, theta: Tensor, groups: Segments) -> Tensor:
         """Return each row's log-likelihood, with an effect taken out of each of the `groups`."""
@@ -139,6 +157,8 @@ class AbsorbedLikelihood(Likelihood):
         return self.around(theta).observed_information(theta)
 
     def starting_equations(self, theta: Tensor) -> tuple[Tensor, ...]:
+        if self.family.quadratic:
+            return self.around(theta).starting_equations(theta)
         return torch.zeros_like(theta), torch.eye(len(theta), dtype=theta.dtype)
 
     def draw(self, theta: Tensor, rng: np.random.Generator) -> AbsorbedLikelihood:
@@ -161,59 +181,65 @@ class AbsorbedLikelihood(Likelihood):
         last, theta = self._last, theta.detach()
         if last.theta is not None and last.theta.equal(theta):
             return last
-        start = None
+        start, far = None, True
         if last.theta is not None and theta.ndim == last.theta.ndim == 1:
             assert last.effects is not None and last.projection is not None
-            start = last.effects - self._slopes(theta - last.theta) @ last.projection
-        if self.family.quadratic:
-            if start is None:
-                residual = self.plain.y - self.plain.indices(theta)
-                start = Factors(self.codes, self.weights).project(residual)[0]
-            effects, curvature = start, self.weights
+            change = self._slopes(theta - last.theta) @ last.projection
+            start, far = last.effects - change, _longest(change) > _NEAR
+        if not self.family.quadratic:
+            effects, curvature = self._effects(self.plain.indices(theta)[0], start, far)
+        elif start is None:
+            residual = self.plain.y - self.plain.indices(theta)
+            effects, curvature = self._factors(self.weights).project(residual)[0], self.weights
         else:
-            effects, curvature = self._effects(self.plain.indices(theta)[0], start)
-        if not effects.isfinite().all():  # a trial step that went too far
+            effects, curvature = start, self.weights
+        if not effects.sum().isfinite():  # a trial step that went too far
             return _Last(theta, effects, None, torch.zeros_like(self._regressors))
-        shares = curvature / curvature.sum()
-        if theta.ndim == 1 and (last.shares is None or not shares.allclose(last.shares, 1e-9, 0)):
-            last.shares, last.projection = shares, self._projection(shares)
+        if theta.ndim == 1 and not _alike(curvature, last.information):
+            last.information, last.projection = curvature, self._projection(curvature)
         last.theta, last.effects = theta.clone(), effects
         return last
 
-    def _projection(self, shares: Tensor) -> Tensor:
-        found = Factors(self.codes, shares).project(self._regressors)
-        return found - (self._regressors @ shares)[:, None] if self.intercept else found
+    def _factors(self, weights: Tensor) -> Factors:
+        self._last.factors = self._last.factors or Factors(self.codes, self.weights)
+        return replace(self._last.factors, weights=weights)
 
-    def _effects(self, eta: Tensor, start: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _projection(self, information: Tensor) -> Tensor:
+        found = self._factors(information).project(self._regressors)
+        if not self.intercept:
+            return found
+        return found - (self._regressors @ information / information.sum())[:, None]
+
+    def _effects(self, eta: Tensor, start: Tensor | None, far: bool) -> tuple[Tensor, Tensor]:
         """Maximise over the effects by Newton's method; return them, and each row's information."""
-        effects = torch.zeros_like(eta) if start is None else start
+        index = eta.clone() if start is None else eta + start
         for _ in range(_MOST_STEPS):
-            # A closed form for one factor at a time is cheap, and safe however far from the top.
-            for codes in self.codes.flip(0):
-                effects = effects + _effect(self.plain, eta + effects, Segments.of(codes))
-            value, score, curvature = self._derivatives(eta + effects)
-            factors, enough = Factors(self.codes, curvature), 1e-15 * abs(float(value))
-            sums = factors.sums(score[:, None])
-            if not value.isfinite() or not factors.energy(sums) > 10 * enough:
-                return effects + 0 * value, curvature
+            # A closed form for one factor at a time is safe however far from the top.
+            for codes in reversed(self.codes.unbind()) if far else ():
+                index += _effect(self.plain, index, Segments.of(codes))
+            score, curvature = self._derivatives(index)
+            if not (total := curvature.sum()).isfinite():
+                return index * torch.nan, curvature
+            factors, enough = self._factors(curvature), 1e-16 * float(total)
+            if not factors.energy(sums := factors.sums(score[:, None])) > 10 * enough:
+                break
             step = factors.spread(factors.solve(sums, enough)[:, 0])
-            if (longest := step.abs().max()) > 1:
-                moved = self.family.loglike(self.plain.y, (eta + effects + step)[None])
-                step = step if moved @ self.weights >= value else step / longest
-            effects = effects + step
-        return effects, curvature
+            far = (longest := _longest(step)) > _NEAR
+            if longest > 1 and not self._value(index + step) >= self._value(index):
+                step /= longest
+            index += step
+        return index - eta, curvature
 
-    def _derivatives(self, eta: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return Σ wℓ, and each row's weighted score and information in the index, (n,)."""
-        plain = self.plain
+    def _value(self, eta: Tensor) -> Tensor:
+        return self.family.loglike(self.plain.y, eta[None]) @ self.weights
 
-        def parts(rows: slice) -> Tensor:
-            y, weights = plain.y[:, rows], plain.weights[rows]
-            value, g, h = index_derivatives(plain.family, y, eta[None, rows], weights)
-            return torch.stack([(value / len(weights)).expand(len(weights)), g[0], -h[0, 0]])
-
-        value, score, curvature = join_chunks(parts, len(eta), 4)
-        return value.sum(), score, curvature
+    def _derivatives(self, eta: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each row's weighted score and information in the index, (n,), up to a factor."""
+        family, y = cast(Profiled, self.family), self.plain.y
+        score = (y[0] - family.mean(y, eta[None])).mul_(self.weights)
+        if self.family.quadratic:
+            return score, self.weights
+        return score, family.variance(y, eta[None]) * self.weights
 
     @property
     def _regressors(self) -> Tensor:
@@ -223,6 +249,19 @@ class AbsorbedLikelihood(Likelihood):
         return theta[self.plain.indices.blocks[0].positions[0]]
 
 
+def _longest(step: Tensor) -> float:
+    return max(abs(float(end)) for end in step.aminmax())
+
+
+def _alike(information: Tensor, before: Tensor | None) -> bool:
+    """Return whether a projection under the one weights serves under the other."""
+    return before is not None and (
+        information is before or _longest(information / before - 1) < 1e-7
+    )
+
+
 def _effect(plain: IndexLikelihood, eta: Tensor, groups: Segments) -> Tensor:
-    family = cast(Profiled, plain.family)
-    return family.effect(plain.y[0], eta, lambda values: groups.means(values, plain.weights))
+    family, sizes = cast(Profiled, plain.family), groups.sums(plain.weights).clamp_min(1e-30)
+    return family.effect(
+        plain.y[0], eta, lambda values: groups.spread(groups.sums(values * plain.weights) / sizes)
+    )

@@ -66,9 +66,6 @@ class ConditionalLikelihood(AbsorbedLikelihood):
         y = torch.stack([self.plain.y[0], pace, odds - pace * indices(theta)[0]])
         return IndexLikelihood(LocalLogit(), y, indices, self.weights)
 
-    def _projection(self, shares: Tensor) -> Tensor:
-        return super()._projection(shares / shares.sum())
-
     def with_effects(self, other: Likelihood, theta: Tensor) -> IndexLikelihood:
         """No effect is estimated, so there is none to add."""
         assert isinstance(other, IndexLikelihood)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import combinations
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from itertools import combinations, repeat
 
 import numpy as np
 import torch
@@ -53,6 +54,28 @@ class Segments:
 
 
 @dataclass(frozen=True)
+class _Table:
+    """A sparse table of two factors' levels, and the place of each row's cell among its `cells`."""
+
+    cells: sparse.csr_matrix
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, down: np.ndarray, across: np.ndarray, shape: tuple[int, int]) -> _Table:
+        keys = down * shape[1] + across
+        order = keys.argsort(kind="stable")
+        keys, places = keys[order], np.empty_like(order)
+        new = np.r_[True, keys[1:] != keys[:-1]]
+        places[order], first = new.cumsum() - 1, order[new]
+        starts = np.r_[0, np.bincount(down[first], minlength=shape[0]).cumsum()]
+        return cls(sparse.csr_matrix((new[new], across[first], starts), shape), places)
+
+    def sums(self, weights: np.ndarray) -> sparse.csr_matrix:
+        parts = np.bincount(self.places, weights), self.cells.indices, self.cells.indptr
+        return sparse.csr_matrix(parts, self.cells.shape)
+
+
+@dataclass(frozen=True)
 class Factors:
     """The dummies D of `codes` (F, n), whose first factor has the most levels, with `weights` (n,).
 
@@ -62,6 +85,8 @@ class Factors:
 
     codes: Tensor
     weights: Tensor
+    #: By pair of factors. They do not depend on the weights, so `replace` may hand them on.
+    _tables: dict[tuple[int, int], _Table] = field(default_factory=dict, compare=False)
 
     def sums(self, values: Tensor, rows: slice = slice(None)) -> Tensor:
         """Return D′ times `values` (b, k), which belong to `rows`: a row for each level, (L, k)."""
@@ -69,20 +94,20 @@ class Factors:
 
     def add(self, totals: Tensor, values: Tensor, rows: slice) -> Tensor:
         """Add `sums` to `totals`, in place."""
-        for levels in self._levels[:, rows]:
+        for own, codes in zip(self._split(totals), self.codes[:, rows], strict=True):
             if values.shape[1] == 1:
-                totals[:, 0].scatter_add_(0, levels, values[:, 0])
+                own[:, 0].scatter_add_(0, codes, values[:, 0])
             else:
-                totals.index_add_(0, levels, values)
+                own.index_add_(0, codes, values)
         return totals
 
     def spread(self, effects: Tensor, rows: slice | Tensor = slice(None)) -> Tensor:
         """Return D times `effects` (L, k), on some `rows`: (b, k)."""
-        return sum((effects[levels] for levels in self._levels[:, rows]), effects.new_zeros(()))
+        return self._added_up(effects, self.codes[:, rows])
 
     def of_levels(self, effects: Tensor, rows: Tensor) -> Tensor:
         """Add up the `effects` (L, k) of the levels that `rows` (F, m) have in each factor."""
-        return effects[self._levels.gather(1, rows)].sum(0)
+        return self._added_up(effects, self.codes.gather(1, rows))
 
     def project(self, values: Tensor) -> Tensor:
         """Return the fitted values of each row of `values` (k, n)."""
@@ -149,14 +174,15 @@ class Factors:
             "largest connected set, or absorb fewer factors."
         )
 
+    def _split(self, by_level: Tensor) -> tuple[Tensor, ...]:
+        return by_level.tensor_split(self._ends[:-1])
+
+    def _added_up(self, effects: Tensor, codes: Tensor) -> Tensor:
+        return reduce(Tensor.add_, map(torch.index_select, self._split(effects), repeat(0), codes))
+
     @cached_property
     def _ends(self) -> list[int]:
         return (self.codes.amax(1) + 1).cumsum(0).tolist()
-
-    @cached_property
-    def _levels(self) -> Tensor:
-        """The codes, numbered on through all the factors."""
-        return self.codes + self.codes.new_tensor([0, *self._ends[:-1]])[:, None]
 
     @cached_property
     def _sizes(self) -> Tensor:
@@ -165,16 +191,21 @@ class Factors:
     @cached_property
     def _cross(self) -> sparse.csr_matrix:
         """The weight that each level of the first factor shares with each later level."""
-        first, *later = self._levels.cpu().numpy()
-        return self._shared([(first, other - self._ends[0]) for other in later], self._ends[0])
+        return self._shared(((0, later) for later in range(1, len(self.codes))), self._ends[0])
 
     @cached_property
     def _among_others(self) -> sparse.csr_matrix:
-        later = self._levels[1:].cpu().numpy() - self._ends[0]
-        upper = self._shared(list(combinations(later, 2)), self._ends[-1] - self._ends[0])
+        pairs = combinations(range(1, len(self.codes)), 2)
+        upper = self._shared(pairs, self._ends[-1] - self._ends[0])
         return upper + upper.T
 
-    def _shared(self, pairs: list[tuple[np.ndarray, np.ndarray]], rows: int) -> sparse.csr_matrix:
-        shape, weights = (rows, self._ends[-1] - self._ends[0]), self.weights.cpu().numpy()
-        tables = [sparse.csr_matrix((weights, pair), shape) for pair in pairs]
+    def _shared(self, pairs: Iterable[tuple[int, int]], rows: int) -> sparse.csr_matrix:
+        """Add up the tables of `pairs` of factors, with the later ones' levels numbered on."""
+        shape, tables = (rows, self._ends[-1] - self._ends[0]), []
+        starts = [0, *(end - self._ends[0] for end in self._ends)]
+        for pair in pairs:
+            if pair not in self._tables:
+                down, across = (self.codes[f].cpu().numpy() + starts[f] for f in pair)
+                self._tables[pair] = _Table.of(down, across, shape)
+            tables.append(self._tables[pair].sums(self.weights.cpu().numpy()))
         return sum(tables[1:], tables[0]) if tables else sparse.csr_matrix(shape)
