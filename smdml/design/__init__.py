@@ -12,11 +12,12 @@ Build one with `from_formula`, `from_arrays`, `from_choice_formula` or `from_pac
 
 from smdml.design.builders import from_arrays, from_choice_formula, from_formula, from_packed
 from smdml.design.columns import Column
-from smdml.design.contrasts import Contrast, attributes, contrasts
+from smdml.design.contrasts import Contrast, contrasts
+from smdml.design.counterfactuals import Counterfactual, counterfactual
 from smdml.design.design import Design, Regressors
 from smdml.design.identification import check_against_w, check_collinearity
-from smdml.design.lookups import Lookup, lookup, projection
-from smdml.design.new_data import Counterfactual, NewData, counterfactual, new_design, new_w
+from smdml.design.lookups import Lookup, attributes, lookup, projection
+from smdml.design.new_data import NewData, new_design, new_w
 from smdml.design.parameters import Parameters, Response
 from smdml.design.raw import Dropped
 

@@ -14,6 +14,7 @@ from smdml.design.assembly import assemble
 from smdml.design.columns import Column
 from smdml.design.design import Design
 from smdml.design.inputs import FREQ_WEIGHTS
+from smdml.design.raw import nests
 from smdml.design.wording import count, listing
 from smdml.exceptions import DataError
 
@@ -94,13 +95,6 @@ def parameters_absorbed(design: Design, clusters: list[np.ndarray]) -> int:
 def largest_first(codes: np.ndarray) -> np.ndarray:
     """Return the order of the factors in `codes` (F, n), from the one with most levels down."""
     return np.argsort(-codes.max(1, initial=0), kind="stable")
-
-
-def nests(outer: np.ndarray, inner: np.ndarray) -> bool:
-    """Return whether `outer` has one value within each level of the codes `inner`."""
-    one = np.empty(inner.max(initial=0) + 1, outer.dtype)
-    one[inner] = outer
-    return bool((one[inner] == outer).all())
 
 
 def _check_factor(column: Column, codes: np.ndarray) -> None:

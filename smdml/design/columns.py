@@ -288,13 +288,12 @@ def _any(mask: np.ndarray) -> np.ndarray | None:
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return codes and sorted distinct values. Integers that lie close together need no hashing."""
-    if values.dtype.kind == "i" and len(values):
-        if int(values.max()) - (least := int(values.min())) < len(values):
-            shifted = values - least
-            used = np.bincount(shifted) > 0
-            codes = shifted if used.all() else (used.cumsum() - 1)[shifted]
-            return codes, least + np.flatnonzero(used)
-    return pd.factorize(values, sort=True)
+    whole = values.dtype.kind == "i" and len(values) > 0
+    if not whole or int(values.max()) - (least := int(values.min())) >= len(values):
+        return pd.factorize(values, sort=True)
+    shifted = values - least
+    used = np.bincount(shifted) > 0
+    return shifted if used.all() else (used.cumsum() - 1)[shifted], least + np.flatnonzero(used)
 
 
 def _spelling(label: Label) -> str:

@@ -52,6 +52,23 @@ def projection(
     return regressors, all(own.of_w for own in found.values())
 
 
+def attributes(design: Design) -> dict[str, np.ndarray]:
+    """Return T's columns and numeric variables by name: (n,), or (J, n) on choice data."""
+    design.require_data()
+    raw, found = design.raw, {}
+    for name, column in raw.t.items():
+        if column.levels is None:
+            found[name] = raw.spread(column.numbers())
+    if design.available is None:
+        for side in (design.regressors, *design.extra.values()):
+            found |= zip(side.names, side.values[0], strict=True)
+    else:
+        terms, cells = design.recipe.t, raw.n_cells
+        columns = terms.build(terms.evaluate(raw.t, cells), cells)
+        found |= zip(terms.names, map(raw.spread, columns), strict=True)
+    return found
+
+
 def fetch(design: Design, what: ColumnLike, name: str) -> Column:
     """Return a column's name, an array or a Series on the design's rows, with any gaps."""
     design.require_data()

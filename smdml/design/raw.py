@@ -88,9 +88,7 @@ class RawData:
 
     def is_shared(self, values: np.ndarray) -> bool:
         """Return whether cells' values are the same for all alternatives of each case."""
-        one = np.empty(len(self), dtype=values.dtype)
-        one[self.case_of_cell] = values
-        return bool((one[self.case_of_cell] == values).all())
+        return nests(values, self.case_of_cell)
 
     def missing(self, y: bool = True) -> Iterator[tuple[str, np.ndarray]]:
         """Yield each variable that has missing values, with the cases that lack it."""
@@ -115,6 +113,13 @@ class RawData:
             None if self.available is None else np.ascontiguousarray(self.available[:, keep]),
             {name: cases[keep] for name, cases in self.gaps.items()},
         )
+
+
+def nests(outer: np.ndarray, inner: np.ndarray) -> bool:
+    """Return whether `outer` has one value within each level of the codes `inner`."""
+    one = np.empty(inner.max(initial=0) + 1, outer.dtype)
+    one[inner] = outer
+    return bool((one[inner] == outer).all())
 
 
 def _take(columns: Mapping[str, Column], keep: np.ndarray) -> dict[str, Column]:

@@ -15,7 +15,7 @@ from smdml import design as designs
 from smdml.design import Design, Parameters
 from smdml.design.absorption import Rule, informative, largest_first
 from smdml.design.inputs import MUNDLAK, Inputs, absorbed_inputs
-from smdml.design.wording import listing
+from smdml.design.wording import count, listing
 from smdml.exceptions import IdentificationError, SpecificationError
 from smdml.likelihood.absorbed import AbsorbedLikelihood
 from smdml.likelihood.indexed import IndexLikelihood
@@ -30,7 +30,7 @@ _ABSORBED = 1e-13
 class Absorbing(Model):
     """A model whose index may hold an additive effect for each level of some factors."""
 
-    _most_absorbed = 10
+    _most_absorbed: ClassVar[int | None] = None
     _within: ClassVar[type[AbsorbedLikelihood]] = AbsorbedLikelihood
     #: Beside singletons, the rows that say nothing once the effects are absorbed, by the reason.
     _uninformative: ClassVar[Mapping[str, Rule]] = {}
@@ -40,6 +40,12 @@ class Absorbing(Model):
         factors = absorbed_inputs(keywords.pop("absorb", None))
         if factors and keywords.get(MUNDLAK.name) is not None:
             raise SpecificationError("Give absorb= or mundlak=, not both: they are rival models.")
+        if cls._most_absorbed and len(factors) > cls._most_absorbed:
+            raise SpecificationError(
+                f"{cls.title} can absorb only {count(cls._most_absorbed, 'factor')}, but absorb= "
+                f"names {len(factors)}. Keep the one with most levels, and write the others as "
+                "C(name) in the formula."
+            )
         return {**super()._given_inputs(keywords), **factors}
 
     @classmethod

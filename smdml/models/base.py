@@ -61,8 +61,8 @@ class Model(Definition):
     methods: ClassVar[Mapping[str, type[Newton]]] = {"newton": Newton}
     #: The covariance of a classical fit without sampling weights, unless another is asked for.
     default_cov_type: ClassVar[str] = "nonrobust"
-    #: How many factors ``absorb=`` may name.
-    _most_absorbed: ClassVar[int] = 0
+    #: How many factors ``absorb=`` may name; None for any number.
+    _most_absorbed: ClassVar[int | None] = 0
     _search = staticmethod(from_one_start)
     #: Whether only differences between the indices matter.
     _relative: ClassVar[bool] = False

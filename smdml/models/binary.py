@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from smdml.design import Design, Response
-from smdml.design.absorption import nests, unchanging
+from smdml.design.absorption import unchanging
 from smdml.design.inputs import FREQ_WEIGHTS, OFFSET, WEIGHTS
-from smdml.design.wording import listing
+from smdml.design.raw import nests
 from smdml.exceptions import DataError, SpecificationError
 from smdml.families.binary import BinaryLogit, BinaryProbit
 from smdml.likelihood.conditional import ConditionalLikelihood
@@ -74,11 +74,7 @@ class Logit(BinaryModel, Instrumented, Absorbing):
         return bool(self.design.recipe.absorbed)
 
     def _build(self, design: Design, keywords: Keywords) -> None:
-        if len(names := list(design.recipe.absorbed.values())) > self._most_absorbed:
-            raise SpecificationError(
-                f"A logit can absorb only one factor, but absorb= names {listing(names)}. Keep the "
-                "one with most levels, and write the others as C(name) in the formula."
-            )
+        names = list(design.recipe.absorbed.values())
         if names and FREQ_WEIGHTS.name in design.columns:
             raise SpecificationError(
                 "With absorb=, a logit's freq_weights could repeat rows or whole units. Repeat the "

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from smdml.design import Column, Design
-from smdml.design.absorption import nests, parameters_absorbed
+from smdml.design.absorption import parameters_absorbed
 from smdml.design.clusters import Clusters, clusters
 from smdml.design.columns import ColumnLike
 from smdml.design.inputs import FREQ_WEIGHTS, WEIGHTS, one_or_several
 from smdml.design.lookups import fetch
+from smdml.design.raw import nests
 from smdml.design.wording import count
 from smdml.exceptions import DataError, SpecificationError
 from smdml.inference.sampling import Sampling

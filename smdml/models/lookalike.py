@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from smdml.design import Column, Design
-from smdml.design.absorption import nests
 from smdml.design.assembly import assemble
 from smdml.design.inputs import MUNDLAK, absorbed_inputs
+from smdml.design.raw import nests
 from smdml.design.wording import listing
 from smdml.exceptions import IdentificationError, SmdmlError
 from smdml.findings import Finding
@@ -29,7 +29,7 @@ _THIN = 30
 
 
 def beside_fixed_effects(
-    record: Record, refit: Callable[[Design], Results], most_absorbed: int
+    record: Record, refit: Callable[[Design], Results], most_absorbed: int | None
 ) -> Iterator[Finding]:
     """Compare a fit whose W holds only labels with the fixed effects that it may stand for.
 
@@ -51,7 +51,7 @@ def beside_fixed_effects(
     if not (gaps > _FAR).any():
         return
     name, labels = gaps.idxmax(), [column.name for column in factors]
-    remedy = f"absorb={labels[:most_absorbed]}" if most_absorbed else f"mundlak={labels[0]!r}"
+    remedy = f"absorb={labels[:most_absorbed]}" if most_absorbed != 0 else f"mundlak={labels[0]!r}"
     text = (
         f"After the bar, {listing(labels)} are characteristics that the coefficients vary with, "
         f"not fixed effects as in fixest. {name} is {ours[name]:.4g} here, but "
@@ -62,7 +62,7 @@ def beside_fixed_effects(
             f"{text} The effects of {listing(unlearnt)} cannot be learnt as part of W, so "
             f"write {remedy}."
         )
-    if most_absorbed:  # Mundlak's estimate is too rough a stand-in to warn on alone.
+    if most_absorbed != 0:  # Mundlak's estimate is too rough a stand-in to warn on alone.
         yield Finding("fixed effects", text)
 
 
@@ -78,7 +78,7 @@ def _factors(design: Design) -> list[Column]:
     return factors if _LEAST_LEVELS <= factors[0].values.max() + 1 <= 0.75 * len(design) else []
 
 
-def _panel(design: Design, factors: list[Column], most_absorbed: int) -> Design:
+def _panel(design: Design, factors: list[Column], most_absorbed: int | None) -> Design:
     """Return the design without W, and with the `factors` absorbed or the first one's means."""
     inputs = absorbed_inputs([own.name for own in factors[:most_absorbed]]) or {MUNDLAK: None}
     columns = {own.name: column for own, column in zip(inputs, factors, strict=False)}

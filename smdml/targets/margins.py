@@ -11,8 +11,8 @@ from pandas.api.types import is_list_like
 
 from smdml.design import Design
 from smdml.design.columns import Column, ColumnLike, Label
-from smdml.design.contrasts import setter
 from smdml.design.interventions import Variable
+from smdml.design.points import Point
 from smdml.design.wording import listing
 from smdml.exceptions import SpecificationError
 from smdml.findings import Finding
@@ -53,7 +53,7 @@ def margins(
     given = chosen_outcome(context.model, which, inputs)[1]
     context = among(context, population, population_weights, given)
     chosen, design = outcome_and_design(context, which, inputs)
-    grouping, values, set_to = Grouping.of(context, by), _values(design, at), setter(design)
+    grouping, values, set_to = Grouping.of(context, by), _values(design, at), Point(design).at
     settings = _settings(design, values)
     parts = [
         outcome(context.likelihood_of(set_to(own)), chosen.method) for own in settings.values()

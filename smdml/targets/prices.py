@@ -15,8 +15,8 @@ from torch.nn.functional import pad
 
 from smdml.design import Design
 from smdml.design.columns import ColumnLike, Label
-from smdml.design.contrasts import setter
 from smdml.design.interventions import Settings, Variable
+from smdml.design.points import Point
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.findings import Finding
 from smdml.inference.statistic import Statistic
@@ -75,7 +75,7 @@ class _Market:
 
     @cached_property
     def _set(self) -> Callable[[Settings], Design]:
-        return setter(self.design)
+        return Point(self.design).at
 
     @cached_property
     def only_theta_matters(self) -> bool:

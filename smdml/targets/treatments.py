@@ -11,8 +11,8 @@ from torch import Tensor
 
 from smdml.design import Design
 from smdml.design.columns import Column, ColumnLike, Label
-from smdml.design.contrasts import arms, setter
 from smdml.design.interventions import Variable
+from smdml.design.points import Point
 from smdml.design.wording import listing, pick
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.findings import Finding
@@ -62,7 +62,7 @@ class Treatment:
         On choice data, an attribute changes for one alternative at a time.
         """
         variable, level = cls.read(design, name)
-        base, others = arms(design, variable.name)
+        base, others = Point(design).arms(variable.name)
         if level:
             others = {own: others[own] for own in pick([variable.name + level], list(others))}
         raw, places = design.raw, [variable.alternative]
@@ -82,7 +82,7 @@ class Treatment:
 
     def sides(self, design: Design) -> tuple[Design, Design]:
         """Return the rows with the treatment, and without."""
-        set_to = setter(design)
+        set_to = Point(design).at
         return set_to({self.variable: self.level}), set_to({self.variable: self.base})
 
     def effect(self, context: Context, design: Design, method: str) -> Target:
