@@ -55,7 +55,8 @@ class Point:
     def at(self, settings: Settings) -> Design:
         """Return the design with these variables set, in every term and row input."""
         columns: dict[str, Column] = {}
-        for variable, value in settings.items():
+        # One alternative's own value stands, whatever is set for all of them.
+        for variable, value in sorted(settings.items(), key=lambda x: x[0].alternative is not None):
             name = variable.name
             if isinstance(value, np.ndarray):
                 new = value[self.raw.case_of_cell]

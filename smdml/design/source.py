@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -145,7 +146,11 @@ class Source:
             return pd.Series(self.labels.get_level_values(name))
         if self.frame is None:
             raise DataError(f"There is no column {name!r}: with arrays, pass the values.")
-        raise DataError(f"The data have no column {name!r}.{suggestion(str(name), self.names)}")
+        hint = suggestion(str(name), self.names)
+        parts = re.split(r"\s*(?:[:^*]|#+)\s*", str(name))
+        if len(parts) > 1 and all(part in self.names for part in parts):
+            hint = f" For their combinations, make a column of data.groupby({parts}).ngroup()."
+        raise DataError(f"The data have no column {name!r}.{hint}")
 
     def read(self, what: ColumnLike, name: str) -> Column:
         """Return a column name, number, array or Series on the m rows."""
@@ -153,6 +158,10 @@ class Source:
             return Column.read(what, self.series(what))
         if isinstance(what, Real):
             return Column(name, np.full(len(self.rows), float(what)))
+        if what is None or callable(what) or isinstance(what, set | Mapping):
+            raise DataError(
+                f"{name} must be a column's name or its values, not {type(what).__name__}."
+            )
         if isinstance(what, pd.DataFrame) and what.shape[1] == 1:
             what = what.iloc[:, 0]
         elif isinstance(what, np.ndarray) and what.shape[1:] == (1,):

@@ -15,7 +15,7 @@ from smdml.results.hypotheses import critical_value
 from smdml.results.target import Derivable, TargetResults
 from smdml.targets.context import Quantities
 from smdml.targets.decisions import People
-from smdml.targets.prices import PriceList
+from smdml.targets.prices import PriceList, price_grid
 from smdml.targets.rules import Rule
 from smdml.targets.sorting import Ranking
 
@@ -138,7 +138,7 @@ class OptimalPrice(DecisionResults[PriceList]):
         decision, reach = self._decision, critical_value(alpha, self.df_resid_inference)
         value, error = decision.curve.where(decision.curve[1].isfinite(), np.nan).numpy()
         limits = np.stack([value, value - reach * error, value + reach * error])
-        grid = np.linspace(*decision.within, len(value))
+        grid = price_grid(decision.within)
         best = self._by_group(self.params.to_frame(), self.quantities[:3])
         bands = {name: pd.DataFrame(limits[..., k].T, grid) for k, name in enumerate(best)}
         marks = pd.DataFrame([own.to_numpy()[:, 0] for own in best.values()])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Prediction:
     labels: Sequence[str]
     df: float
     var_resid: float | None = None
-    link: _Link | None = None
+    link: _Link | None = field(default=None, repr=False)
 
     @property
     def predicted_mean(self) -> Array:

@@ -77,6 +77,12 @@ class Derivable(Estimates):
         Each function takes the estimates as a tensor that can be indexed by name:
         ``res.nlcom({"peak": lambda b: -b["age"] / (2 * b["I(age ** 2)"])})``.
         """
+        given = list(functions.values()) if isinstance(functions, Mapping) else [functions]
+        if not given or not all(map(callable, given)):
+            raise SpecificationError(
+                "nlcom takes a function of the estimates, or a dict of such functions, as in "
+                '{"ratio": lambda b: b["age"] / b["educ"]}.'
+            )
 
         def evaluate(value: Tensor) -> tuple[list[str], Tensor]:
             named = NamedColumns.of(value, self._names)

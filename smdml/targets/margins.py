@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from typing import cast
 
 import numpy as np
+import pandas as pd
 from pandas.api.types import is_list_like
 
 from smdml.design import Design
@@ -51,9 +53,11 @@ def margins(
         Other people to average over, as in `shares`.
     """
     given = chosen_outcome(context.model, which, inputs)[1]
+    values = _values(context.model.design, at)
+    population = _with_set_columns(context.model.design, population, values)
     context = among(context, population, population_weights, given)
     chosen, design = outcome_and_design(context, which, inputs)
-    grouping, values, set_to = Grouping.of(context, by), _values(design, at), Point(design).at
+    grouping, set_to = Grouping.of(context, by), Point(design).at
     settings = _settings(design, values)
     parts = [
         outcome(context.likelihood_of(set_to(own)), chosen.method) for own in settings.values()
@@ -83,13 +87,35 @@ def _values(design: Design, at: At) -> dict[Variable, list[Label]]:
     return found
 
 
+def _with_set_columns(
+    fitted: Design, population: People, values: Mapping[Variable, list[Label]]
+) -> People:
+    """Give a population the variables that are to be set for all of it, since it may lack them.
+
+    A row's present value still matters to its first-stage residual, its unit's means, its W and
+    inputs such as its exposure.
+    """
+    recipe = fitted.recipe
+    framed = recipe.formula and isinstance(population, pd.DataFrame)
+    if not framed or fitted.first_stage or recipe.averaged:
+        return population
+    frame = cast(pd.DataFrame, population)
+    filled = {
+        key.name: own[0]
+        for key, own in values.items()
+        if key.alternative is None and key.name not in (*fitted.raw.w, *recipe.keywords.values())
+        if key.name not in frame or frame[key.name].isna().to_numpy().all()
+    }
+    return frame.assign(**filled)
+
+
 def _settings(
     design: Design, values: Mapping[Variable, list[Label]]
 ) -> dict[str, dict[Variable, Label]]:
     """Return each combination of the `values`, under the name of its row."""
 
     def text(value: Label) -> str:
-        return f"{value:.12g}" if isinstance(value, float | np.floating) else str(value)
+        return f"{float(str(value)):.12g}" if isinstance(value, float | np.floating) else str(value)
 
     settings = (dict(zip(values, own, strict=True)) for own in product(*values.values()))
     return {
@@ -100,6 +126,13 @@ def _settings(
 
 def _cautions(context: Context, values: Mapping[Variable, list[Label]]) -> Iterator[Finding]:
     design = context.model.design
+    if design.recipe.absorbed and not (context.has_w and context.fit.likelihood.estimates_effects):
+        yield Finding(
+            "level",
+            "The absorbed effects hold the outcome's level, so these intervals leave out its error "
+            "and are too narrow. Those of differences between the values in at= are valid: use "
+            "nlcom or treatment_effect. For levels, fit mundlak= instead.",
+        )
     for variable, own in values.items():
         name = variable.label(design)
         if context.has_w and variable.name in design.raw.w:

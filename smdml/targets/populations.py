@@ -12,8 +12,9 @@ import torch
 from smdml.design import Design, new_design
 from smdml.design.arrays import with_endogenous
 from smdml.design.columns import ArrayLike, ColumnLike
-from smdml.design.inputs import FREQ_WEIGHTS, WEIGHTS, Inputs
+from smdml.design.inputs import FREQ_WEIGHTS, MUNDLAK, WEIGHTS, Inputs
 from smdml.design.lending import Like, with_borrowers
+from smdml.design.means import same_unit
 from smdml.design.new_data import outside_range
 from smdml.design.wording import count, listing
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
@@ -134,8 +135,15 @@ def not_by_chance(beyond: dict[str, float], fitted: Design) -> dict[str, float]:
 
 
 def _cautions(fitted: Design, people: Design, sampling: Sampling, has_w: bool) -> Iterator[Finding]:
-    """Find people who lie beyond the fitted range, and too few for the error in θ(W) to cancel."""
+    """Find people who pass for fitted units or lie beyond the fitted range, and too few of them."""
     tuning, beyond = Tuning(), outside_range(fitted, people)
+    if fitted.recipe.averaged and (known := same_unit(fitted, people, MUNDLAK.name) >= 0).any():
+        yield Finding(
+            "population",
+            f"{known.mean():.1%} of the population have a value of "
+            f"{people.raw.keywords[MUNDLAK.name].name!r} that was fitted, and so take that unit's "
+            "means. If they are other units, give them labels of their own.",
+        )
     if has_w and fitted.w is not None and people.w is not None:
         low, high = fitted.w.min(1, keepdims=True), fitted.w.max(1, keepdims=True)
         shares = sampling.mean(torch.from_numpy((people.w < low) | (people.w > high)).double())

@@ -30,10 +30,28 @@ from smdml.tuning import Tuning
 
 #: Demand must fall, and profit rise into a limit, by this z.
 _LEAST_Z = 1.96
-#: The step of a difference in price, as a share of the range.
-_STEP = 1e-4
+#: The step of a difference in price, as a share of the grid's spacing.
+_STEP = 2.4e-3
 _MOST_STEPS = 20
 _ALL = slice(None)
+
+#: The lowest and the highest price allowed. If the prices observed span less, the ends of the
+#: nearest stretch as long as theirs stand between the two.
+Range = tuple[float, ...]
+
+
+def price_grid(within: Range) -> np.ndarray:
+    """Return prices to try: evenly spaced among those observed, and ever wider apart beyond."""
+    (low, *seen, high), size = within, Tuning().price_search[0]
+    first, last = seen or (low, high)
+    spacing = (last - first) / (size - 1)
+
+    def beyond(reach: float) -> np.ndarray:
+        count = min(max(math.ceil(reach / spacing) - 1, 0), size)
+        return spacing * (reach / spacing) ** np.linspace(0, 1, count, endpoint=False)
+
+    outer = first - beyond(first - low), last + beyond(high - last)
+    return np.unique(np.concatenate([[low, high], np.linspace(first, last, size), *outer]))
 
 
 @dataclass(frozen=True)
@@ -43,7 +61,7 @@ class PriceList(Decision):
     reading: Reading
     variable: Variable
     cost: Kept
-    within: tuple[float, float]
+    within: Range
     curve: Tensor
 
     def assign(self, context: Context, people: People) -> pd.Series:
@@ -63,11 +81,20 @@ class _Market:
     reading: Reading
     variable: Variable
     cost: Tensor
-    within: tuple[float, float]
+    within: Range
+
+    @cached_property
+    def grid(self) -> Tensor:
+        return torch.from_numpy(price_grid(self.within))
 
     @property
-    def grid(self) -> Tensor:
-        return torch.linspace(*self.within, Tuning().price_search[0], dtype=torch.float64)
+    def limits(self) -> tuple[float, float]:
+        return self.within[0], self.within[-1]
+
+    def spacing(self, prices: Tensor) -> Tensor:
+        """Return the wider of the grid's gaps on the two sides of each of its `prices`."""
+        gaps, places = pad(self.grid.diff(), (1, 1)), torch.searchsorted(self.grid, prices)
+        return gaps[places].maximum(gaps[places + 1])
 
     @property
     def offered(self) -> Tensor:
@@ -95,19 +122,23 @@ class _Market:
 
     def best(self, theta: Tensor) -> Tensor:
         """Return each row's most profitable price, (n,): the best of a grid, and then refined."""
-        grid, halvings = self.grid, Tuning().price_search[1]
         prices, most = torch.zeros_like(self.cost), torch.full_like(self.cost, -torch.inf)
+        low, high = self.limits
+        # Where a linear demand turns negative, a price below the cost would seem to pay.
+        least = self.cost.clamp(low, high)
 
         def tried(price: Tensor) -> tuple[Tensor, Tensor]:
+            price = price.clamp_max(high).maximum(least)
             profit = self.profit(price)(theta, _ALL)[0]
             return price.where(profit > most, prices), profit.fmax(most)
 
-        for price in grid:
+        for price in self.grid:
             prices, most = tried(price)
-        for k in range(1, halvings + 1):
-            centre, step = prices, (grid[1] - grid[0]) / 2**k
+        step = self.spacing(prices)
+        for _ in range(Tuning().price_search[1]):
+            centre, step = prices, step / 2
             for sign in (-1, 1):
-                prices, most = tried((centre + sign * step).clamp(*self.within))
+                prices, most = tried(centre + sign * step)
         return prices
 
 
@@ -173,9 +204,7 @@ def optimal_price(
     return replace(grouping.table(found, names, "Optimal Prices", remarks), decision=decision)
 
 
-def _limits(
-    context: Context, variable: Variable, within: Sequence[float] | None
-) -> tuple[float, float]:
+def _limits(context: Context, variable: Variable, within: Sequence[float] | None) -> Range:
     """Return the range of prices, once the variable is known to be a price."""
     design, name = context.design, variable.name
     sides = design.recipe.t, *design.recipe.extra.values()
@@ -198,12 +227,15 @@ def _limits(
             if within is None
             else f"within={within!r} must be two finite prices, the lower first."
         )
-    return low, high
+    if not 0 < (width := float(np.ptp(seen))) < high - low or within is None:
+        return low, high
+    first = max(min(float(seen.min()), high - width), low)
+    return low, first, min(first + width, high), high
 
 
 def _check(market: _Market) -> None:
     """Refuse a cost that no price covers, and demand that is not known to fall."""
-    name, high = market.variable.label(market.design), market.within[1]
+    name, high = market.variable.label(market.design), market.limits[1]
     if (least := float(market.cost[market.offered].min())) >= high:
         raise DataError(
             f"The cost, {least:g}, is at or above every price: {name!r} goes up to {high:g}. No "
@@ -229,9 +261,10 @@ def _uniform(market: _Market, grouping: Grouping, start: Tensor) -> tuple[Statis
     Return the prices and then their profits, and the root mean square by which a profit is too
     high because the same noise chose its price. That is of second order, but so may the gain be.
     """
-    (low, high), spacing = market.within, float(market.grid[1] - market.grid[0])
-    h, size, prices = _STEP * (high - low), grouping.size, start
+    (low, high), spacing = market.limits, market.spacing(start)
+    h, size, prices = _STEP * spacing, grouping.size, start
     close = spacing / 4 if market.context.has_w else 1e-3 * h
+    group = _ALL if grouping.basis is None else grouping.basis.argmax(0)
 
     def derivatives(value: Tensor) -> Tensor:
         below, here, above = value.view(3, size)
@@ -239,8 +272,7 @@ def _uniform(market: _Market, grouping: Grouping, start: Tensor) -> tuple[Statis
 
     for _ in range(_MOST_STEPS):
         centre = prices.clamp(low + h, high - h)
-        each = centre if grouping.basis is None else centre[grouping.basis.argmax(0)]
-        parts = [market.profit((each + step).clamp(low, high)) for step in (-h, 0, h)]
+        parts = [market.profit((centre + k * h).clamp(low, high)[group]) for k in (-1, 0, 1)]
         local = grouping.average(Table(parts)).map(derivatives)
         _, slope, curvature = local.value.view(3, size)
         step = torch.where(curvature < 0, -slope / curvature, slope.sign() * spacing)
@@ -261,7 +293,7 @@ def _uniform(market: _Market, grouping: Grouping, start: Tensor) -> tuple[Statis
 
     found = local.map(optimum)
     flat = ~settled | (~binds & (curvature >= 0))
-    found = replace(found, lost=~found.sound | pad(flat, (0, size)))
+    found = replace(found, lost=~found.sound | torch.cat([flat, ~settled]))
     return found, math.sqrt(3) * curvature.abs() * found.variance[:size]
 
 
@@ -295,7 +327,7 @@ def _standardised(values: Tensor) -> Tensor:
 
 
 def _remarks(market: _Market, uniform: Tensor, prices: Tensor) -> Iterator[str | Finding]:
-    (low, high), seen = market.within, market.variable.observed(market.design)
+    (low, high), seen = market.limits, market.variable.observed(market.design)
     weights = market.context.fit.sampling.weights * market.offered
     shares = [float(weights @ (prices == limit).double() / weights.sum()) for limit in (low, high)]
     yield (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -30,7 +31,7 @@ def user_target(
     `noise` (p,) holds the coefficients' standard errors.
     """
     label = getattr(f, "__name__", "f").replace("<lambda>", "f")
-    wanted = 3 if _required(f) > 2 else 2
+    wanted = _arguments(f)
 
     def evaluate(theta: Tensor, rows: slice | Tensor) -> tuple[list[str], Tensor]:
         # Copies, since a function that works in place must not reach the fit.
@@ -59,13 +60,21 @@ def user_target(
     return labels, target
 
 
-def _required(f: UserFunction) -> int:
-    """Return how many arguments `f` needs by position. One with a default is the user's own."""
-    try:
-        every = inspect.signature(f).parameters.values()
-    except (TypeError, ValueError):
-        return 2
-    return sum(own.default is own.empty and own.kind <= own.POSITIONAL_OR_KEYWORD for own in every)
+def _arguments(f: UserFunction) -> int:
+    """Return how many of theta, t and w `f` takes. A third with a default is the user's own."""
+    if callable(f):
+        try:
+            signature = inspect.signature(f)
+        except (TypeError, ValueError):
+            return 2
+        for count in (2, 3, 1):
+            with suppress(TypeError):
+                signature.bind(*[None] * count)
+                return count
+    raise SpecificationError(
+        "estimate takes a function of (theta), (theta, t) or (theta, t, w), such as "
+        'lambda theta, t: theta["educ"] * t["educ"].'
+    )
 
 
 def named_rows(value: Returned, label: str, rows: tuple[int, ...]) -> tuple[list[str], Tensor]:

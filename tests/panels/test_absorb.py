@@ -62,6 +62,11 @@ def test_a_poissons_average_effect_is_the_slope_times_the_mean(data):
     assert_allclose(effects.bse, result.bse * mean, rtol=1e-5)
 
 
+def test_margins_say_that_the_level_has_no_error(data):
+    with pytest.warns(smdml.SmdmlWarning, match="hold the outcome's level"):
+        absorbed("ols", data).fit().margins({"x": 0})
+
+
 def test_the_conditional_logit_equals_statsmodels(data):
     found = absorbed("logit", data).fit("nonrobust")
     kept = data.loc[found.theta.index]
@@ -165,9 +170,10 @@ def test_the_networks_remove_the_confounding_that_linear_controls_leave(name):
         (lambda d: smf.poisson("region ~ x", d, absorb="unit"), "'region' is absorbed"),
         (lambda d: smf.ols("ols ~ x", d, absorb="age"), "'age'.*continuous"),
         (lambda d: smf.ols("ols ~ x", d, absorb="unti"), "Did you mean 'unit'"),
+        (lambda d: smf.ols("ols ~ x", d, absorb="region#year"), r"groupby\(\['region', 'year'"),
         (lambda d: smf.probit("logit ~ x", d, absorb="unit"), "mundlak="),
         (lambda d: smf.ols("ols ~ x", d, absorb="unit", mundlak="unit"), "not both"),
-        (lambda d: absorbed("logit", d, absorb=["unit", "year"]), "only one factor"),
+        (lambda d: absorbed("logit", d, absorb=["unit", "year"]), "only 1 factor"),
         (lambda d: absorbed("logit", d, weights="repeats"), "'repeats', vary within 'unit'"),
         (lambda d: absorbed("logit", d).fit("cluster", {"groups": "year"}), "'year' varies within"),
         (lambda d: absorbed("logit", d).fit().get_margeff(), "no probabilities"),

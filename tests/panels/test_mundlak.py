@@ -45,6 +45,14 @@ def test_means_that_say_nothing_new_are_left_out(data):
         smf.probit("logit ~ region", data, mundlak="unit")
 
 
+def test_a_population_with_fitted_labels_is_warned_of(data, recwarn):
+    result = smf.probit("logit ~ x", data, mundlak="unit").fit()
+    result.margins(population=data.assign(unit=data.unit + 1000))
+    assert not recwarn
+    with pytest.warns(smdml.SmdmlWarning, match="100.0% of the population have a value of 'unit'"):
+        result.margins(population=data)
+
+
 def test_new_units_bring_their_own_means(data):
     result = smf.tobit("poisson ~ x | age", data, mundlak="unit").fit(n_rep=1)
     strangers = data.assign(unit=data.unit + 1000)

@@ -217,6 +217,20 @@ def test_the_classical_price_has_the_closed_form(market):
     assert_allclose(found.cov_params().iloc[:2, :2], slopes @ peer.cov_params() @ slopes.T, 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:Some prices lie outside")
+@pytest.mark.parametrize(("cost", "within"), [(1, (0, 100)), (1, (-1e3, 1e6)), (5.5, (5.99, 500))])
+def test_a_wide_range_does_not_hide_the_best_price(market, cost, within):
+    res = smf.logit("y ~ price", market).fit()
+    found, price = res.optimal_price("price", cost, within=within), best_price(*res.params, cost)
+    assert found.params["uniform price"] == pytest.approx(price)
+    assert_allclose(reloaded(found, remove_data=True).assign(market[:1]), price, atol=2e-3)
+
+
+def test_negative_demand_does_not_make_a_loss_pay(market):
+    found = smf.ols("y ~ price", market).fit().optimal_price("price", 1, within=(1, 12))
+    assert found.assign(market[:1], cost=11).item() == 11
+
+
 def test_personalised_prices_earn_what_is_said(market):
     found = smf.logit("y ~ price | w", market).fit().optimal_price("price", 1, within=(2, 4.5))
 

@@ -100,6 +100,19 @@ def test_an_attribute_changes_for_one_alternative():
     found = res.treatment_effect("promo", "treated").params
     assert found["promo[b] on a"] == pytest.approx((on - off).a[promoted].mean())
     assert res.margins({"promo[b]": 1}).params["promo[b]=1 on b"] == pytest.approx(on.b.mean())
+    alone = res.predict(long.assign(promo=1 * (long.alt == "b"))).mean()
+    assert_allclose(res.margins({"promo[b]": 1, "promo": 0}).params, alone)
+
+
+def test_a_population_may_lack_what_is_set(trial, fits):
+    people, at = trial[:200], {"d": 1, "arm": "b"}
+    found = fits[0].margins(at, population=people.drop(columns="d").assign(arm=None))
+    assert found.params.item() == pytest.approx(fits[1].predict(people.assign(**at)).mean())
+
+
+def test_a_function_may_take_theta_alone(fits):
+    found = fits[0].estimate(lambda theta: theta["x"])
+    assert found.bse.item() == pytest.approx(fits[1].bse["x"])
 
 
 @pytest.mark.parametrize(
@@ -114,6 +127,9 @@ def test_an_attribute_changes_for_one_alternative():
         (lambda r: r.margins({"x": np.inf}), DataError, "infinite"),
         (lambda r: r.margins({"x": []}), SpecificationError, "one value for 'x'"),
         (lambda r: r.margins("mean"), SpecificationError, "must be a dict"),
+        (lambda r: r.policy_value("d", rule=len), DataError, "rule must be a column's name"),
+        (lambda r: r.estimate("x"), SpecificationError, "takes a function"),
+        (lambda r: r.nlcom("x / d"), SpecificationError, "takes a function"),
     ],
 )
 def test_bad_input_is_named(fits, call, error, text):
