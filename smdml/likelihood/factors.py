@@ -63,7 +63,7 @@ class _Table:
     @classmethod
     def of(cls, down: np.ndarray, across: np.ndarray, shape: tuple[int, int]) -> _Table:
         keys = down * shape[1] + across
-        order = keys.argsort(kind="stable")
+        order = keys.argsort()
         keys, places = keys[order], np.empty_like(order)
         new = np.r_[True, keys[1:] != keys[:-1]]
         places[order], first = new.cumsum() - 1, order[new]

@@ -14,6 +14,7 @@ from pandas.api.types import is_list_like
 from smdml.design import Design
 from smdml.design.columns import Column, ColumnLike, Label
 from smdml.design.interventions import Variable
+from smdml.design.layouts import Wide
 from smdml.design.points import Point
 from smdml.design.wording import listing
 from smdml.exceptions import SpecificationError
@@ -90,7 +91,7 @@ def _values(design: Design, at: At) -> dict[Variable, list[Label]]:
 def _with_set_columns(
     fitted: Design, population: People, values: Mapping[Variable, list[Label]]
 ) -> People:
-    """Give a population the variables that are to be set for all of it, since it may lack them.
+    """Give a population the variables that are to be set, since it may lack them.
 
     A row's present value still matters to its first-stage residual, its unit's means, its W and
     inputs such as its exposure.
@@ -99,14 +100,23 @@ def _with_set_columns(
     framed = recipe.formula and isinstance(population, pd.DataFrame)
     if not framed or fitted.first_stage or recipe.averaged:
         return population
-    frame = cast(pd.DataFrame, population)
+    frame, needed = cast(pd.DataFrame, population), (*fitted.raw.w, *recipe.keywords.values())
     filled = {
-        key.name: own[0]
+        column: own[0]
         for key, own in values.items()
-        if key.alternative is None and key.name not in (*fitted.raw.w, *recipe.keywords.values())
-        if key.name not in frame or frame[key.name].isna().to_numpy().all()
+        for column in _columns(fitted, key)
+        if column not in needed and (column not in frame or frame[column].isna().to_numpy().all())
     }
     return frame.assign(**filled)
+
+
+def _columns(design: Design, variable: Variable) -> list[str]:
+    """Return the data's columns that hold the `variable`, and no other alternative's."""
+    layout, j = design.recipe.layout, variable.alternative
+    origins = layout.varying.get(variable.name, ()) if isinstance(layout, Wide) else ()
+    if j is None:
+        return [own for own in origins or [variable.name] if isinstance(own, str)]
+    return [own for own in origins[j : j + 1] if isinstance(own, str) and origins.count(own) == 1]
 
 
 def _settings(

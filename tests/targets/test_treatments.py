@@ -102,6 +102,10 @@ def test_an_attribute_changes_for_one_alternative():
     assert res.margins({"promo[b]": 1}).params["promo[b]=1 on b"] == pytest.approx(on.b.mean())
     alone = res.predict(long.assign(promo=1 * (long.alt == "b"))).mean()
     assert_allclose(res.margins({"promo[b]": 1, "promo": 0}).params, alone)
+    wide = long.pivot(index="case", columns="alt", values="promo").add_prefix("promo_")
+    res = smf.clogit("y ~ promo", wide.assign(y=long.alt[long.y].to_numpy())).fit()
+    found = res.margins({"promo[b]": 1}, population=wide.drop(columns="promo_b"))
+    assert_allclose(found.params, on.mean())
 
 
 def test_a_population_may_lack_what_is_set(trial, fits):
