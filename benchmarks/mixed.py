@@ -29,10 +29,11 @@ EXACT_DRAWS = 2048
 def estimates(design, seed):
     market = MARKETS[design]
     result = smf.mixlogit(market.formula, market.draw(seed), **market.keywords).fit(seed=seed)
-    for name, truth in market.truth.items():
-        low, high = result.conf_int().loc[name]
-        found = {"error": result.params[name] - truth, "se": result.bse[name]}
-        yield {"row": name, "covered": bool(low <= truth <= high)} | found
+    for table, truths in ((result, market.truth), (result.tastes(), market.explained)):
+        for name in table.params.index.intersection(truths):
+            (low, high), truth = table.conf_int().loc[name], truths[name]
+            found = {"error": table.params[name] - truth, "se": table.bse[name]}
+            yield {"row": name, "covered": bool(low <= truth <= high)} | found
 
 
 def summarise(rows):

@@ -258,8 +258,17 @@ class Simulation:
     growth, enough = 4, 0.2
     #: Beyond so many, waiting longer is no remedy, and a warning says what error is left.
     most_draws = 2**15
+    #: Nor is it where the search takes over so many steps on at least so many draws. A smooth top
+    #: is reached in a few, so this search wanders among bumps, which more draws hardly flatten.
+    wandering = (15, 2048)
     #: That warning comes at this many standard errors, which adds 6% to the variance.
     tolerable = 0.25
+    #: Two lattices' Hessians may differ from their mean by this share in a typical direction, which
+    #: moves a standard error by half as much. Beyond it, differences of scores take their place.
+    roughness = 0.1
+    #: Those are over so many standard errors, which drowns a score's simulation error. A spread's
+    #: counts as at most so many of its mean's, and a correlation's as at most this.
+    strides = (2.0, 3.0, 0.1)
     #: The sequences of choices that give each person's expected information. Their noise averages
     #: out over people, and adds little to the variance of the balance.
     sequences = 16
@@ -270,6 +279,9 @@ class Simulation:
     #: With W, a spread within so many standard errors of zero is held there, unless it gains this
     #: much log-likelihood out of fold: one standard error's worth, below which no correction holds.
     clear_spread, least_gain = 4.0, 0.5
+    #: The variance of a taste over W errs as if θ̂ held so many directions of pure noise, each as
+    #: large as that of its mean. So much closed the gap between its spread and its standard error.
+    noisy_directions = 75
     #: The search starts with each taste adding this standard deviation to differences in utility,
     #: and with this spread in the logarithm of a lognormal one.
     first_spread = 0.5
@@ -281,6 +293,9 @@ class Simulation:
     collinear = 1e-5
     #: Correlations on their edge may pass it by this much in an eigenvalue, from the last step.
     impossible = 0.01
+    #: With this standard error in the logarithm of a lognormal's mean, from its spread alone, a
+    #: symmetric interval for the mean itself covers under nine times in ten.
+    vague_mean = 0.75
     #: The conditional logit contradicts a lognormal's sign from this z on.
     contrary = 1.96
 
@@ -299,10 +314,13 @@ class Simulation:
         """The same for predictions. A lognormal's mean, and its inverse's, lie far in its tails."""
         return [(0.9 if sign else 0.65, 0.05) for sign in signs]
 
-    @staticmethod
-    def few_draws(tastes: int) -> int:
-        """The draws for first steps and for training, whose errors later stages remove."""
-        return 16 if tastes <= 6 else 32
+    @classmethod
+    def few_draws(cls, tastes: int, draws: int = 0) -> int:
+        """The draws for first steps and for training, whose errors later stages remove. Where
+        the fit had to add to its own `draws`, so few would train a spread a standard error off.
+        """
+        added = max(draws // cls.first_draws(tastes), 1)
+        return (16 if tastes <= 6 else 32) * min(added, 4)
 
     @staticmethod
     def first_draws(tastes: int) -> int:
@@ -322,6 +340,11 @@ class Simulation:
         return min(
             draws, max(cls.first_draws(tastes) // 2, draws // (2 if tastes <= 3 else 4)), 1024
         )
+
+    @staticmethod
+    def difference_draws(draws: int) -> int:
+        """Differences of scores cost two passes for each parameter, and are as loosely needed."""
+        return min(draws, max(draws // 2, 512))
 
     @staticmethod
     def outcome_draws(tastes: int) -> int:

@@ -14,7 +14,7 @@ from smdml.estimators.base import Specification
 from smdml.estimators.classical import Newton
 from smdml.estimators.review import binding_bounds, review
 from smdml.estimators.spreads import Guide, without_idle_correlations
-from smdml.families.tastes import LEAST_EIGENVALUE, Tastes
+from smdml.families.tastes import LEAST_EIGENVALUE, MixedChoice, Tastes
 from smdml.findings import Finding
 from smdml.likelihood.constraints import Constraints
 from smdml.likelihood.mixed import MixedLikelihood
@@ -47,27 +47,34 @@ class Simulated(Newton):
         tastes, guide = likelihood.tastes, Guide(specification, likelihood)
         limits = without_idle_correlations(tastes, specification.constraints)
         start = guide.start() if self.start is None else self.start
-        optimum, draws, error = _search(guide, limits, start, self.maxiter)
+        optimum, family, error = _search(guide, limits, start, self.maxiter)
         limits, optimum, findings = _held(specification, limits, optimum)
         if optimum.iterations < self.maxiter and not error > Simulation.tolerable:
             guide.check_sizes(optimum.theta[tastes.spreads])
             guide.check_errors(optimum, ~limits.fixed & ~optimum.at_bound)
-        likelihood = likelihood.with_draws(draws)
+        likelihood = replace(likelihood, family=family)
         specification = replace(specification, likelihood=likelihood, constraints=limits)
         optimum, _, more = review(optimum, specification)
         if error > Simulation.tolerable:
-            remedy = (
-                "Leave out n_draws=" if likelihood.family.settled else "Make fewer tastes random"
-            )
-            text = f"With {draws} draws the simulation error is {error:.2f} standard errors."
-            more.append(Finding("simulation", f"{text} {remedy}."))
+            more.append(_too_few_draws(family, error))
         return specification, optimum, findings + more
+
+
+def _too_few_draws(family: MixedChoice, error: float) -> Finding:
+    remedy = "Leave out n_draws=." if family.settled else "Make fewer tastes random."
+    if family.rough:
+        remedy = (
+            "The tastes spread so widely that many choices are certain, and more draws help only "
+            "slowly. Give a larger n_draws=, or make a lognormal taste normal or not random."
+        )
+    text = f"With {family.draws} draws the simulation error is {error:.2f} standard errors."
+    return Finding("simulation", f"{text} {remedy}")
 
 
 def _search(
     guide: Guide, limits: Constraints, start: Array, maxiter: int
-) -> tuple[Optimum, int, float]:
-    """Return the maximum, the draws that it took, and its simulation error in standard errors."""
+) -> tuple[Optimum, MixedChoice, float]:
+    """Return the maximum, the family with its draws, and the error left in standard errors."""
     likelihood, unit = guide.likelihood, guide.specification.sampling.unit
     likelihood = replace(likelihood, weights=likelihood.weights / unit, dtype=torch.float32)
     chart = _Chart.of(likelihood.tastes, limits)
@@ -79,17 +86,19 @@ def _search(
         ascent, zero = _vanishing(working, chart, ascent, maxiter)
         theta, edge = chart.reported(ascent.theta, zero)
         final = replace(likelihood.with_draws(working.family.draws), sites=working.sites)
-        optimum, onward = _finish(final, limits, replace(ascent, theta=theta), edge)
+        final, hessian = _curvature(final, theta, ~limits.fixed & ~edge)
+        optimum, onward = _finish(final, limits, replace(ascent, theta=theta), hessian, edge)
         # A spread's slope is zero at zero, so only its curvature says whether that is a peak.
         spreads = likelihood.tastes.spreads
         rising = ((optimum.hessian.diagonal() > 0) & ~limits.fixed)[spreads]
         peak = optimum.converged and (attempt > 1 or not rising.any())
-        if peak or ascent.steps >= maxiter or attempt == _ATTEMPTS:
+        hopeless = final.family.rough and error > Simulation.tolerable
+        if peak or hopeless or ascent.steps >= maxiter or attempt == _ATTEMPTS:
             break
         onward[spreads] = np.where(rising, guide.first_spreads, onward[spreads])
         ascent = _curved(working, Ascent(chart.point(onward), steps=ascent.steps))
     scaled = replace(optimum, llf=unit * optimum.llf, hessian=unit * optimum.hessian)
-    return scaled, working.family.draws, error
+    return scaled, final.family, error
 
 
 def _first_steps(
@@ -125,7 +134,7 @@ def _add_draws(
     coarse = likelihood.with_draws(max(draws // growth, 2))
     ascent = climb(coarse.slopes, limits, ascent, _FINE, maxiter)
     while True:
-        before, likelihood = ascent.theta, likelihood.around(torch.from_numpy(ascent.theta))
+        before, likelihood = ascent, likelihood.around(torch.from_numpy(ascent.theta))
         ascent = climb(likelihood.slopes, limits, ascent, _FINE, maxiter)
         if settled:
             finer = likelihood.with_draws(growth * draws)
@@ -133,7 +142,13 @@ def _add_draws(
             return likelihood, ascent, _distance(ascent, there, limits)
         factor = likelihood.tastes.factor(torch.from_numpy(ascent.theta)[None])[0]
         guide.check_sizes(factor.norm(dim=1).numpy())
-        moved = _distance(ascent, before, limits)
+        steps, many = Simulation.wandering
+        if ascent.steps - before.steps > steps and draws >= many:
+            # The curvature that was learnt is that of the bumps.
+            outer = likelihood.slopes(torch.from_numpy(ascent.theta))[2].numpy()
+            ascent = replace(ascent, information=outer)
+            return likelihood, ascent, _distance(ascent, before.theta, limits)
+        moved = _distance(ascent, before.theta, limits)
         if moved < Simulation.enough or not ascent.converged or draws >= Simulation.most_draws:
             return likelihood, ascent, moved / growth**0.5
         likelihood = likelihood.with_draws(draws := min(growth * draws, Simulation.most_draws))
@@ -165,12 +180,29 @@ def _vanishing(
     return ascent, zero
 
 
+def _curvature(
+    likelihood: MixedLikelihood, theta: Array, free: Mask
+) -> tuple[MixedLikelihood, Array]:
+    """Return the Hessian, and the likelihood, marked as rough if other draws give another one."""
+    point, tastes = torch.from_numpy(theta), likelihood.tastes
+    hessian = likelihood.hessian(point)
+    if not (any(tastes.signs) or tastes.price in tastes.random) or not free.any():
+        return likelihood, hessian.numpy()
+    other = replace(likelihood, seed=1).hessian(point)
+    mean, gap = (hessian + other) / 2, (hessian - other)[free][:, free] / 2
+    root = inverse_root(-mean[free][:, free].nan_to_num(0, 0, 0))
+    if (root.T @ gap @ root).nan_to_num(1, 1, 1).norm() < Simulation.roughness * len(root) ** 0.5:
+        return likelihood, mean.numpy()
+    likelihood = replace(likelihood, family=replace(likelihood.family, rough=True))
+    return likelihood, likelihood.hessian(point).numpy()
+
+
 def _finish(
-    likelihood: MixedLikelihood, limits: Constraints, ascent: Ascent, edge: Mask
+    likelihood: MixedLikelihood, limits: Constraints, ascent: Ascent, hessian: Array, edge: Mask
 ) -> tuple[Optimum, Array]:
     """Take a Newton step, with those on the `edge` held. Also return where else to search from."""
     theta = ascent.theta
-    value, gradient, hessian = (part.numpy() for part in likelihood.totals(torch.from_numpy(theta)))
+    value, gradient, _ = (part.numpy() for part in likelihood.slopes(torch.from_numpy(theta)))
     own = without_idle_correlations(likelihood.tastes, limits.holding(edge, theta))
     step, concave, held = bounded_ascent(theta, gradient, -hessian, own)
     gain = float(gradient @ step)

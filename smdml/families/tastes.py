@@ -161,8 +161,10 @@ class MixedChoice(LogitChoice):
     """The logit given a person's `tastes`, which are integrated out by so many `draws`.
 
     If the number is not `settled`, an estimator raises it until the estimates no longer move.
+    Where the sum over the draws is `rough`, its second derivatives are mostly noise.
     """
 
     tastes: Tastes
     draws: int
     settled: bool = False
+    rough: bool = False

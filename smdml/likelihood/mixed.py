@@ -20,7 +20,7 @@ from smdml.likelihood.information import Information
 from smdml.likelihood.likelihood import Batches
 from smdml.likelihood.mixtures import mixture, population_mean, regressors
 from smdml.likelihood.posterior import Posterior, sites_at
-from smdml.numerics import map_threads
+from smdml.numerics import inverse_root, map_threads
 from smdml.tuning import Simulation
 
 T = TypeVar("T")
@@ -129,13 +129,14 @@ class MixedLikelihood(IndexLikelihood):
 
     def hessian(self, theta: Tensor) -> Tensor:
         """Return the Hessian of the weighted log-likelihood, at one θ (p,)."""
-        found = self._each(self._hessians, theta, self._hessian_draws)
-        sums = [torch.tensordot(self._weights[places], own, 1) for places, own in found]
-        total = torch.stack(sums).sum(0)
-        return (total + total.T) / 2
+        work, draws = self._hessians(theta)
+        found = self._each(work, theta, draws)
+        return torch.stack([torch.tensordot(self._weights[at], own, 1) for at, own in found]).sum(0)
 
     def observed_information(self, theta: Tensor) -> Information:
-        return self._information(-self._by_person(self._hessians, theta, self._hessian_draws))
+        own = replace(self, dtype=torch.float32) if self.family.rough else self
+        work, draws = own._hessians(theta)
+        return self._information(-own._by_person(work, theta, draws))
 
     def expected_information(self, theta: Tensor) -> Information:
         """Average the squared score over sequences of choices that are drawn from the model."""
@@ -261,8 +262,36 @@ class MixedLikelihood(IndexLikelihood):
 
         return self._by_person(joined, theta, self.family.draws)
 
-    def _hessians(self, own: Posterior, at: Tensor) -> Tensor:
-        return _derivatives(own, at, self._hessian_draws, torch.eye(at.shape[1]).to(at))[2]
+    def _hessians(self, theta: Tensor) -> tuple[Callable[[Posterior, Tensor], Tensor], int]:
+        """Return the work that gives each person's Hessian, (b, p, p), and the draws that it takes.
+
+        A draw with huge coefficients makes a choice certain, or impossible: a cliff in θ. Second
+        derivatives see only those cliffs that θ stands on. Long differences of scores see them all.
+        """
+        draws, strides = self._hessian_draws, None
+        if self.family.rough:
+            draws = Simulation.difference_draws(self.family.draws)
+            strides = self.with_draws(draws)._strides(theta)
+
+        def work(own: Posterior, at: Tensor) -> Tensor:
+            if strides is None:
+                found = _derivatives(own, at, draws, torch.eye(at.shape[1]).to(at))[2]
+            else:
+                ends = [_derivatives(own, at + step, draws)[1] for step in (*strides, *-strides)]
+                ahead, behind = torch.stack(ends, 1).chunk(2, 1)
+                found = strides.inverse() @ (ahead - behind) / 2
+            return (found + found.mT) / 2
+
+        return work, draws
+
+    def _strides(self, theta: Tensor) -> Tensor:
+        """Return p steps (p, p), each a few standard errors long by the scores' outer product."""
+        outer, tastes = self.slopes(theta)[2] / self._weights.mean(), self.tastes
+        # At a spread of zero, its score and those of its correlations vanish.
+        (length, spread, correlation), least = Simulation.strides, 1e-3 * outer.diagonal()
+        least[tastes.spreads] = outer.diagonal()[list(tastes.random)] / spread**2
+        least[tastes.spreads.stop :] = 1 / correlation**2
+        return length * inverse_root(outer + least.where(least > 0, 1).diag()).T
 
     @property
     def _hessian_draws(self) -> int:
@@ -275,7 +304,7 @@ class MixedLikelihood(IndexLikelihood):
 
     @property
     def _few_draws(self) -> int:
-        return Simulation.few_draws(len(self.tastes.random))
+        return Simulation.few_draws(len(self.tastes.random), self.family.draws)
 
     @cached_property
     def _people(self) -> tuple[Tensor, Tensor]:

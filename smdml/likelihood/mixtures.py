@@ -34,8 +34,11 @@ def population_mean(
         return plain.outcome(method, tastes.mean_coefficients(at).T, shift)
     x, tails = regressors(plain, shift), theta.new_tensor(Simulation.prior_tails(tastes.signs)).T
 
-    def drawn(at: Tensor, points: Tensor) -> Tensor:
-        return tastes.coefficients(tastes.means(at) + tastes.loadings(at) @ points)
+    def drawn(at: Tensor, points: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        loadings = tastes.loadings(at)
+        if money is not None:
+            points, weights = _with_indifferent(points, weights, loadings[:, money].detach())
+        return tastes.coefficients(tastes.means(at) + loadings @ points), weights
 
     count = Simulation.outcome_draws(len(tastes.random))
     points, volumes = spread_points(count, tails, keys.new_zeros(1))
@@ -43,15 +46,26 @@ def population_mean(
     with torch.no_grad():
         parts, same = [], bool((at == at[:1]).all())
         for rows in even_slices(len(x), max(_CHUNK_VALUES // (count * sum(x.shape[1:])), 1)):
-            coefficients = drawn(at[:1] if same else at[rows], points)
-            parts.append(mixture(plain[rows], x[rows], method, coefficients, weights, money))
+            own = drawn(at[:1] if same else at[rows], points, weights)
+            parts.append(mixture(plain[rows], x[rows], method, *own, money))
     value = torch.cat(parts, 1)
     if not (theta.requires_grad and torch.is_grad_enabled()):
         return value
     points, volumes = spread_points(Simulation.gradient_draws, tails, keys)
     weights = normal_weights(points, volumes).exp()
-    rough = mixture(plain, x, method, drawn(at, points), weights, money)
+    rough = mixture(plain, x, method, *drawn(at, points, weights), money)
     return value + (rough - rough.detach())
+
+
+def _with_indifferent(points: Tensor, weights: Tensor, loading: Tensor) -> tuple[Tensor, Tensor]:
+    """Add a copy of the `points` (·, D, R) among those who hardly mind the price, and reweight.
+
+    The mean of one over a lognormal coefficient, whose logarithm has this `loading` (b, D) on ξ,
+    comes from around ξ = −loading, where the points themselves seldom reach.
+    """
+    shift = loading[:, :, None]
+    points = torch.cat([points + 0 * shift, points - shift], 2)
+    return points, weights.repeat(1, 2) * (shift * (points + shift / 2)).sum(1).sigmoid()
 
 
 def mixture(

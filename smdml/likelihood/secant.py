@@ -61,14 +61,17 @@ def climb(
     while True:
         information = outer if learnt is None else learnt
         step = bounded_ascent(theta, gradient, information, constraints)[0]
-        if (distance := float(gradient @ step)) < tolerance or steps >= last_step:
+        if not (distance := float(gradient @ step)) >= tolerance or steps >= last_step:
             break
-        for share in 0.4 ** np.arange(25):
+        shares = 0.4 ** np.arange(25)
+        for share in shares[shares * distance >= tolerance]:
             trial = (theta + share * step).clip(constraints.low, constraints.high)
             reached = evaluate(trial)
             if reached[0] >= value + 0.05 * gradient @ (trial - theta) - _ROUNDING * abs(value):
                 break
         else:
+            # Only steps that are too short to matter are left, as on a bump of a rough surface.
+            distance *= 0.4 * share
             break
         if learnt is not None or distance < _NEAR * len(theta) or share < 1:
             learnt = _updated(information, trial - theta, gradient - reached[1])

@@ -24,7 +24,13 @@ from smdml.likelihood.newton import Array
 from smdml.models import options
 from smdml.models.choice import ConditionalLogit
 from smdml.models.errors import needs_sandwich
-from smdml.models.tastes import check_people, check_spreads, parameter_names, read_tastes
+from smdml.models.tastes import (
+    check_people,
+    check_spreads,
+    parameter_names,
+    read_tastes,
+    tail_cautions,
+)
 from smdml.results.mixed import MixedResults
 from smdml.targets.context import Outcome
 from smdml.tuning import Simulation
@@ -163,4 +169,4 @@ class MixedLogit(ConditionalLogit):
                 "correlated=True."
             )
             found.append(Finding("bound", text))
-        return found
+        return found + tail_cautions(self._tastes, fit)

@@ -14,6 +14,7 @@ from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.families.tastes import Tastes
 from smdml.findings import Finding
 from smdml.inference.fit import Fit
+from smdml.tuning import Simulation
 
 _SIGNS = {"normal": 0, "lognormal": 1, "-lognormal": -1}
 #: Below this z of the price, a ratio's exact 95% confidence set (Fieller's) is unbounded.
@@ -106,10 +107,18 @@ def check_spreads(tastes: Tastes, design: Design, free: np.ndarray) -> None:
 
 def price_cautions(tastes: Tastes, fit: Fit) -> list[Finding]:
     """Return what must be said of the price of a model in WTP space."""
-    if (k := tastes.price) is None or tastes.sign(k) < 0 or not fit.coefficients.sound[k]:
+    if (k := tastes.price) is None:
         return []
     name, value, error = tastes.names[k], fit.coefficients.value[k], fit.coefficients.error[k]
-    if not tastes.sign(k) and value.abs() <= _LEAST_Z * error:
+    if fit.constraints.varying[k] and not fit.coefficients.sound.all():
+        text = (
+            f"In WTP space, intervals are lost where some people hardly mind {name!r}, as their "
+            f"willingness to pay is then boundless. Refit with constant=[{name!r}], or leave out "
+            "wtp_space= and ask for wtp(), the ratio of the two averages."
+        )
+    elif tastes.sign(k) < 0:
+        return []
+    elif not tastes.sign(k) and value.abs() <= _LEAST_Z * error:
         text = (
             f"The coefficient of {name!r} may be zero: it is {value:.3g}, with a standard error of "
             f"{error:.3g}. No finite interval for a willingness to pay is then valid."
@@ -122,6 +131,21 @@ def price_cautions(tastes: Tastes, fit: Fit) -> list[Finding]:
     else:
         return []
     return [Finding("price", text)]
+
+
+def tail_cautions(tastes: Tastes, fit: Fit) -> list[Finding]:
+    """Return a finding for each lognormal taste whose mean the data leave open."""
+    found, spreads = fit.coefficients, fit.coefficients[tastes.spreads]
+    return [
+        Finding(
+            "tails",
+            f"sigma[{tastes.labels[k]}] is {sigma:.3g}, so the mean of that taste, and any mean "
+            "that divides by it, rest on a tail that the data hardly show. Their intervals are "
+            f"unreliable. Report its median size, exp(mu) = {found.value[k].exp():.3g}.",
+        )
+        for k, sigma, error in zip(tastes.random, spreads.value, spreads.error, strict=True)
+        if tastes.sign(k) and sigma * error > Simulation.vague_mean
+    ]
 
 
 def _positions(name: object, design: Design, keyword: str) -> list[int]:

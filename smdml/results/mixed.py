@@ -10,6 +10,7 @@ import torch
 from scipy import stats
 
 from smdml.design.columns import ArrayLike, ColumnLike
+from smdml.design.wording import listing
 from smdml.exceptions import SpecificationError
 from smdml.likelihood.mixed import MixedLikelihood
 from smdml.results import plots
@@ -29,6 +30,17 @@ class MixedResults(CategoricalResults):
     """Results of a mixed logit."""
 
     tastes = labelled(tastes.tastes)
+
+    def conf_int(self, alpha: float = 0.05, joint: bool = False) -> pd.DataFrame:
+        """Return 1 − `alpha` intervals, in columns 0 and 1. If `joint`, they hold all at once.
+
+        Near zero it is a spread's square that is normal, with half its z. So a spread's interval
+        reaches down to zero wherever the square's does.
+        """
+        found, spreads = super().conf_int(alpha, joint), self._mixed.tastes.spreads
+        low, least = found.iloc[spreads, 0], self.fit.constraints.low[spreads]
+        found.iloc[spreads, 0] = low.where(low >= self.params.iloc[spreads] / 2, least)
+        return found
 
     def individual_tastes(self) -> pd.DataFrame:
         """Return the posterior mean of each random taste, given a person's choices and W.
@@ -93,7 +105,13 @@ class MixedResults(CategoricalResults):
         own = self._mixed.tastes
         kinds = ", ".join(f"{own.labels[k]} is {_KINDS[own.sign(k)]}" for k in own.random)
         logs = " mu and sigma are of the logarithm of its size: see tastes()." * any(own.signs)
-        return [f"Random: {kinds}.{logs}", *super()._summary_notes()]
+        notes, rows = [f"Random: {kinds}.{logs}"], self.summary_frame().iloc[own.spreads]
+        if doubtful := list(rows.index[(rows.iloc[:, 3] < 0.05) & (rows.iloc[:, 4] == 0)]):
+            notes.append(
+                f"{listing(doubtful, len(doubtful))} may be zero. Near zero a spread's p-value is "
+                "too small, so go by its interval, or by the likelihood ratio."
+            )
+        return [*notes, *super()._summary_notes()]
 
 
 def _density(means: np.ndarray, spreads: np.ndarray, weights: np.ndarray, sign: int) -> pd.Series:

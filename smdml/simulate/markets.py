@@ -10,6 +10,9 @@ import pandas as pd
 
 from smdml.simulate.laws import Array
 
+#: How far W moves the means of the first two tastes.
+_TILTS = (0.45, -0.3)
+
 
 @dataclass(frozen=True)
 class Market:
@@ -46,10 +49,24 @@ class Market:
 
     @property
     def truth(self) -> dict[str, float]:
-        """The price's two parameters, as means over people."""
+        """The parameters of the first two tastes, as means over people."""
+        other = {"x1": 0.5, "sd[x1]": self.spread}
         if self.lognormal:
-            return {"mu[x0]": 0.0, "sigma[x0]": self.spread}
-        return {"x0": -1.0, "sd[x0]": self.spread}
+            return {"mu[x0]": 0.0, "sigma[x0]": self.spread} | other
+        return {"x0": -1.0, "sd[x0]": self.spread} | other
+
+    @property
+    def explained(self) -> dict[str, float]:
+        """The share of each of those tastes' variance that W accounts for."""
+        nodes, mass = np.polynomial.hermite_e.hermegauss(81)
+        shifts = np.outer(_TILTS, self.heterogeneity * np.tanh(2**0.5 * nodes))
+        means, within = shifts.copy(), np.full_like(shifts, self.spread**2)
+        if self.lognormal:
+            means[0] = np.exp(self.spread**2 / 2 - shifts[0])
+            within[0] = means[0] ** 2 * np.expm1(self.spread**2)
+        between = np.cov(means, aweights=mass, ddof=0).diagonal()
+        shares = between / (between + np.average(within, 1, mass))
+        return {f"explained[x{k}]": float(share) for k, share in enumerate(shares)}
 
     def draw(self, seed: int) -> pd.DataFrame:
         """Return long data. The column ``taste`` holds each person's coefficient of the price."""
@@ -75,16 +92,17 @@ class Market:
 
     def _tastes(self, rng: np.random.Generator, tilt: Array) -> Array:
         tastes = self.spread * rng.normal(size=(self.attributes, self.people))
-        tastes[0] += 0.45 * tilt
+        tastes[0] += _TILTS[0] * tilt
         tastes[0] = -np.exp(-tastes[0]) if self.lognormal else tastes[0] - 1
         tastes[1:] += 0.5
-        tastes[1:2] -= 0.3 * tilt
+        tastes[1:2] += _TILTS[1] * tilt
         return tastes
 
 
 MARKETS = {
     "unbalanced": Market(unbalanced=True),
     "lognormal": Market(lognormal=True),
+    "unbalanced lognormal": Market(lognormal=True, unbalanced=True),
     "no spread": Market(spread=0.0),
     "cross-section": Market(people=5000, cases=1, spread=0.8),
 }

@@ -132,7 +132,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "interval normal": (IntervalNormal, ""),
     "logit choice": (LogitChoice, ""),
     "logit share": (LogitShare, "dispersion"),
-    "mixed choice": (MixedChoice, "tastes draws settled"),
+    "mixed choice": (MixedChoice, "tastes draws settled rough"),
     "negative binomial": (NegativeBinomialCount, "largest"),
     "nested choice": (NestedChoice, "nests"),
     "nested levels": (NestedLevels, "nests lower upper"),

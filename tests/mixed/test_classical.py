@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
+from scipy.stats import norm
 from statsmodels.tools.numdiff import approx_fprime, approx_hess1
 
 import smdml
@@ -17,6 +18,7 @@ from smdml.simulate import Market
 
 LONG = {"case": "case", "alt": "alt"}
 WIDE = {"index": "case", "columns": "alt"}
+ONE_LOGNORMAL = {"random": {"x0": "-lognormal"}}
 AXIS = np.linspace(-6, 6, 33)
 NODES = np.stack(np.meshgrid(AXIS, AXIS)).reshape(2, -1)
 MASS = softmax(-0.5 * (NODES**2).sum(0))
@@ -113,6 +115,55 @@ def test_money_is_divided_draw_by_draw(lognormal, data, quiet):
     assert lognormal.welfare(better, "x0").params["welfare"] == pytest.approx(gain, rel=5e-3)
     tax = lognormal.welfare(data.assign(x0=data.x0 + 0.1), "x0")
     assert tax.params["welfare"] == pytest.approx(-0.1)
+
+
+def test_welfare_reaches_those_who_hardly_mind_the_price(model, data, quiet):
+    held = {"mu[x0]": 0, "sigma[x0]": 4}
+    res = model(random={"x0": "-lognormal"}, fixed=held, n_draws=32).fit()
+    gift = res.welfare(data.assign(x1=data.x1 + 1), "x0").params["welfare"]
+    assert gift == pytest.approx(res.params["x1"] * np.exp(4**2 / 2), rel=0.01)
+    assert res.welfare(data.assign(x0=data.x0 + 1), "x0").params["welfare"] == pytest.approx(-1)
+
+
+def test_a_mean_that_rests_on_a_tail_is_reported():
+    market = Market(40, 6, spread=2.5, heterogeneity=0, lognormal=True)
+    with pytest.warns(smdml.SmdmlWarning, match=r"sigma\[x0\] is .* rest on a tail"):
+        smf.mixlogit("y ~ x0 - 1", market.draw(0), **market.keywords | ONE_LOGNORMAL).fit()
+
+
+def test_cliffs_do_not_shrink_the_errors(quiet):
+    # Many of these people always take the cheaper offer, in money and time together.
+    rng, people, turns = np.random.default_rng(0), 250, 4
+    x = np.stack([np.zeros((people, turns, 2)), rng.normal(size=(people, turns, 2))], 2)
+
+    def utility(theta, first, second):
+        price, worth = -np.exp(theta[0] + theta[2] * first), theta[1] + theta[3] * second
+        return price * (x[:, :, 1, :1] - worth * x[:, :, 1, 1:])
+
+    y = utility([1, 1, 2, 1], *rng.normal(size=(2, people, 1, 1))) > rng.logistic(size=(250, 4, 1))
+    keywords = {"names": ["p", "t"], "constants": False, "wtp_space": "p", "n_draws": 512}
+    keywords |= {"random": {"p": "-lognormal", "t": "normal"}, "panel": np.arange(1000) // turns}
+    res = smdml.MixedLogit(1 * y.ravel(), x.reshape(-1, 2, 2), **keywords).fit()
+    nodes = np.stack(np.meshgrid(np.linspace(-4, 4, 17), np.linspace(-4, 4, 161))).reshape(2, -1)
+
+    def each(theta):
+        logs = -np.logaddexp(0, (1 - 2 * y) * utility(theta, *nodes)).sum(1)
+        return logsumexp(logs - 0.5 * (nodes**2).sum(0), 1)
+
+    theta, steps = res.params.to_numpy(), np.diag(res.bse)
+    scores = np.array([each(theta + step) - each(theta - step) for step in steps]) / 2
+    assert res.fit.likelihood.family.rough
+    assert_allclose(np.linalg.inv(scores @ scores.T).diagonal() ** 0.5, 1, atol=0.2)
+
+
+def test_the_interval_of_a_doubtful_spread_reaches_zero():
+    market = Market(300, 5, spread=0.3, heterogeneity=0)
+    res = smf.mixlogit(market.formula, market.draw(0), **market.keywords).fit()
+    z = res.tvalues["sd[x0]"]
+    levels = 2 * norm.sf([0.49 * z, 0.51 * z])
+    lows = [res.conf_int(alpha).loc["sd[x0]", 0] for alpha in levels]
+    assert lows == pytest.approx([0.51 * res.params["sd[x0]"], 0])
+    assert ("sd[x0]" in str(res.summary()).split("Random:")[1]) == (1.96 < z < 3.92)
 
 
 def test_a_mean_over_a_normal_price_is_refused(normal, data):

@@ -40,6 +40,7 @@ def test_tastes_split_the_variance(res, rows):
     people, found = rows.groupby("person").first(), res.tastes()
     between = (1.5 * 0.45 * np.tanh(people.w0 - people.w2)).var()
     truth = {"sd[x0]": (between + 0.36) ** 0.5, "explained[x0]": between / (between + 0.36)}
+    assert MARKET.explained["explained[x0]"] == pytest.approx(truth["explained[x0]"], abs=0.02)
     for name, value in truth.items():
         assert abs(found.params[name] - value) < 3 * found.bse[name]
     assert found.params["mean[x0]"] == pytest.approx(res.params["x0"])
@@ -47,6 +48,15 @@ def test_tastes_split_the_variance(res, rows):
     assert known > people.taste.corr(
         res.theta["x0"].groupby(rows.groupby("case").person.first()).mean()
     )
+
+
+def test_a_share_keeps_an_error_where_the_networks_find_little(rows):
+    model = smf.mixlogit("y ~ x0 + x1 | w3", rows[rows.person < 100], **MARKET.keywords)
+    found = model.fit(n_rep=1, n_folds=3).tastes()
+    # A variance of one squared standard error of the mean cannot be told from none.
+    least = (found.bse["mean[x0]"] / found.params["sd[x0]"]) ** 2
+    assert found.bse["explained[x0]"] > 5 * least
+    assert np.isfinite(found.bse).all()
 
 
 def test_it_is_saved_with_its_working_state(res, rows):
