@@ -111,9 +111,10 @@ def price_cautions(tastes: Tastes, fit: Fit) -> list[Finding]:
         return []
     name, value, error = tastes.names[k], fit.coefficients.value[k], fit.coefficients.error[k]
     if fit.constraints.varying[k] and not fit.coefficients.sound.all():
+        constant = [name, "sd"] if tastes.random else [name]
         text = (
             f"In WTP space, intervals are lost where some people hardly mind {name!r}, as their "
-            f"willingness to pay is then boundless. Refit with constant=[{name!r}], or leave out "
+            f"willingness to pay is then boundless. Refit with constant={constant}, or leave out "
             "wtp_space= and ask for wtp(), the ratio of the two averages."
         )
     elif tastes.sign(k) < 0:
