@@ -189,8 +189,9 @@ def _curvature(
     if not (any(tastes.signs) or tastes.price in tastes.random) or not free.any():
         return likelihood, hessian.numpy()
     other = replace(likelihood, seed=1).hessian(point)
-    mean, gap = (hessian + other) / 2, (hessian - other)[free][:, free] / 2
-    root = inverse_root(-mean[free][:, free].nan_to_num(0, 0, 0))
+    mean, kept = (hessian + other) / 2, torch.from_numpy(free)
+    gap = (hessian - mean)[kept][:, kept]
+    root = inverse_root(-mean[kept][:, kept].nan_to_num(0, 0, 0))
     if (root.T @ gap @ root).nan_to_num(1, 1, 1).norm() < Simulation.roughness * len(root) ** 0.5:
         return likelihood, mean.numpy()
     likelihood = replace(likelihood, family=replace(likelihood.family, rough=True))
