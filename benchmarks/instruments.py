@@ -40,6 +40,15 @@ def weak_with_w(rng, n=2000):
     return smf.ols(WITH_W, data, constant=["d"]).fit(), 1.0
 
 
+def moderate(rng, f, strength=np.ones_like, constant=False, n=3000):
+    """The first stage's F is about `f`, and its slope follows `strength` of `a`, as β(W) does."""
+    w, (noise, v, u) = rng.normal(size=(2, 3, n))
+    z, shape = 0.5 * w[1] + noise, strength(w[0])
+    d = np.sqrt(f / n) * shape / shape.mean() * z + 0.5 * np.sin(w[1]) + v
+    y = np.tanh(w[1]) + (1 + (0 if constant else 0.5) * w[0]) * d + 0.6 * v + 0.8 * u
+    return smf.ols(WITH_W, frame(w, z=z, d=d, y=y), constant=["d"] * constant).fit(), 1.0
+
+
 def offers(rng, n=3000):
     """No one with `a` under −0.5 complies, and the reluctant gain less."""
     w, reluctance = rng.normal(size=(3, n)), rng.normal(size=n)
@@ -73,6 +82,10 @@ DESIGNS = {
     "weak_10_instruments": partial(weak, count=10),
     "weak_40_clusters": partial(weak, count=2, clusters=40),
     "weak_with_w": weak_with_w,
+    "moderate": partial(moderate, f=35),
+    "moderate_constant": partial(moderate, f=35, constant=True),
+    "moderate_in_part": partial(moderate, f=50, strength=lambda a: a > -0.5),
+    "moderate_both_ways": partial(moderate, f=35, strength=lambda a: 1 + a),
     "compliers": compliers,
     "panel": panel,
 }
