@@ -57,7 +57,7 @@ def draw(n=400, seed=0):
     columns |= {"luck": luck, "seen": (0.4 + 0.3 * x + luck + 0.5 * e + 0.87 * u > 0) * 1}
     columns["wage"] = np.where(columns["seen"], index + e, np.nan)
     columns["cost"] = columns["spending"] * columns["works"]
-    columns["part"] = rng.binomial(5, expit(index)) / 5
+    columns["part"] = columns["share"] * columns["works"]
     return pd.DataFrame(columns)
 
 
