@@ -20,12 +20,13 @@ def test_every_model_equals_its_fit_on_means_made_by_hand(case):
     for stub in "xz":
         for tail in [f"_{mode}" for mode in MODES] if case.is_choice else [""]:
             data[f"m{stub}{tail}"] = data.groupby("village")[stub + tail].transform("mean")
-    by_hand = getattr(smf, case.function)(
-        f"{case.outcome} ~ x + z + mx + mz", data, **case.keywords
-    )
+    data["mluck"], keywords = data.groupby("village").luck.transform("mean"), dict(case.keywords)
+    if "select" in keywords:  # Each equation gains the means of its own regressors.
+        keywords["select"] += " + mx + mluck"
+    by_hand = getattr(smf, case.function)(f"{case.outcome} ~ x + z + mx + mz", data, **keywords)
     expected = by_hand.fit("cluster", {"groups": "village"})
     assert_allclose(found.summary_frame(), expected.summary_frame(), rtol=1e-4, atol=1e-7)
-    effects = expected.get_margeff(variables=["x", "z"])
+    effects = expected.get_margeff(variables=["x", "z", *["luck"] * ("select" in keywords)])
     assert_allclose(found.get_margeff().summary_frame(), effects.summary_frame(), 1e-4, 1e-7)
     moved = data[:7].assign(**dict.fromkeys(case.x_columns, 1.0))
     assert_allclose(pickle.loads(pickle.dumps(found)).predict(moved), expected.predict(moved), 1e-5)
