@@ -198,12 +198,17 @@ class Tuning:
     #: Decisions are learnt on so many folds in a circle, each from the half behind it. More would
     #: raise that half only from 4/9 towards 1/2.
     one_way_folds: int = 9
+    #: They start from so many single effects of an input, and so many of their products, which are
+    #: fitted in turn so many times. What more would find is left to the networks.
+    single_effects: tuple[int, int] = (5, 2)
+    effect_sweeps: int = 4
+    #: The prior odds that an effect is there, and its equally likely sizes, in squared z. A false
+    #: effect costs a little value and no validity, so the odds are high.
+    effect_odds: float = 9.0
+    effect_sizes: tuple[float, ...] = (4.0, 16.0, 64.0, 256.0)
     #: Their networks train for so many checks at 4,000 rows, times this power of the size. A
     #: held-out loss would let each fold's outcomes choose its own decision.
-    decision_checks: tuple[float, float] = (30, 0.15)
-    #: The evidence for a step in their own rows. A false one costs a little value and no validity,
-    #: so this is lower than `jump_evidence`.
-    decision_jump_evidence: float = 10.0
+    decision_checks: tuple[float, float] = (16, 0.25)
     #: A price is sought on a grid of so many points, and then by so many halvings of its step.
     price_search: tuple[int, int] = (25, 8)
 

@@ -264,10 +264,11 @@ class Correction:
         )
         return float(units.sampling.mean(direct + self.shares * (pairs[1] * change).sum(0)))
 
-    def overlap(self) -> Tensor:
-        """Return the information on each parameter at Wᵢ, as a share of its average: (p, n)."""
+    def overlap(self, combinations: Tensor | None) -> Tensor:
+        """Return what `CrossFit.overlap` does, on this split's pieces."""
         varying = self.held_out.coordinates.varying
         axes = self.held_out.coordinates.axes[:, :varying]
+        axes = axes if combinations is None else combinations @ axes
 
         def share(rows: slice) -> Tensor:
             variances = (axes @ self.root(rows)[:, :varying, :varying]).square().sum(2)

@@ -87,6 +87,12 @@ class DebiasedFit(Fit):
     def theta_at(self, w: Tensor) -> Tensor:
         return self.predictor(w)
 
+    def moved(self, steps: Tensor) -> Tensor:
+        coordinates = self.predictor.networks[0].coordinates
+        return self.constraints.squash(
+            self.coefficients.value[:, None] + steps, coordinates.softness
+        )
+
     @own_threads()
     def average(
         self,

@@ -21,6 +21,8 @@ from smdml.network.scaling import Array, Expansion, Levels, Step, Wave
 from smdml.tuning import Tuning
 
 _ROWS, _LONGEST_GRID = 20_000, 2**16
+#: A step that was found on so many rows lies within this share of all rows of the right place.
+_NEAR = 0.02
 
 
 def find_expansions(
@@ -28,7 +30,7 @@ def find_expansions(
 ) -> list[Expansion]:
     """Return the expansions of `w` (d, n) for which there is most evidence."""
     # Evenly spaced observations, so that a row counts as often as it was seen.
-    ends = sampling.counts[:: signals.stride].cumsum(0)
+    ends = (counts := sampling.counts[:: signals.stride]).cumsum(0)
     total = int(ends[-1])
     picks = torch.searchsorted(ends, torch.arange(1, total + 1, 1 + total // _ROWS).double())
     some, unexplained = picks * signals.stride, signals.values[:, picks]
@@ -51,7 +53,28 @@ def find_expansions(
             own = [(evidence, Levels(column, distinct))]
         found += own
     found.sort(key=lambda pair: -pair[0])
-    return [expansion for _, expansion in found[: tuning.most_expansions]]
+    best = [expansion for _, expansion in found[: tuning.most_expansions]]
+    if total < _ROWS:
+        return best
+    return [_sharpened(own, w, signals, counts) if isinstance(own, Step) else own for own in best]
+
+
+def _sharpened(step: Step, w: Tensor, signals: Signals, counts: Tensor) -> Step:
+    """Place a `step` again, using all the rows near it.
+
+    The rows that it puts on the wrong side are confounded, so in a large sample they must be few.
+    """
+    values, order = w[step.column, :: signals.stride].sort(stable=True)
+    middle, reach = int(torch.searchsorted(values, step.threshold)), int(_NEAR * len(values))
+    near = slice(max(middle - reach, 0), middle + reach)
+    values, weights, unexplained = values[near], counts[order[near]], signals.values[:, order[near]]
+    if not len(cuts := values.diff().nonzero()[:, 0]):
+        return step
+    sums, below = (unexplained * weights).cumsum(1), weights.cumsum(0)
+    shares = below[cuts] / below[-1]
+    evidence = (sums[:, cuts] - shares * sums[:, -1:]).square().sum(0) / (shares * (1 - shares))
+    cut = cuts[evidence.argmax()]
+    return Step(step.column, float(values[cut : cut + 2].mean()))
 
 
 def _steps(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -80,10 +80,12 @@ class Fit(ABC):
         """Functions of W (n, F), scaled for a ridge penalty near one. Without W there are none."""
         return self.sampling.weights.new_empty(len(self.likelihood), 0)
 
-    @cached_property
-    def learnt(self) -> dict[int, object]:
-        """The one-way folds of each seed, kept since every decision can use the same."""
-        return {}
+    def moved(self, steps: Tensor) -> Tensor:
+        """Return the coefficients plus `steps` (p, n), kept within their limits."""
+        limits = (
+            torch.from_numpy(own)[:, None] for own in (self.constraints.low, self.constraints.high)
+        )
+        return (self.coefficients.value[:, None] + steps).clamp(*limits)
 
     def mean_theta(self, theta: Tensor) -> Tensor:
         """Return the mean of `theta` (p, n) over those whose own it is: rows, or people."""

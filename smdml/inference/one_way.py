@@ -8,7 +8,6 @@ learn from the half behind them, no two learn from each other.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 import torch
@@ -16,52 +15,49 @@ from torch import Tensor
 
 from smdml.inference.crossfitting import CrossFit
 from smdml.inference.debiased import DebiasedFit
-from smdml.inference.expansions import find_expansions
 from smdml.inference.fit import Fit, dual_basis
+from smdml.inference.learner import Learner
 from smdml.inference.partition import Partition
-from smdml.inference.signals import Signals
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import Target, target_gradient
 from smdml.network.folds import OneWayFolds
-from smdml.network.scaling import Step
 from smdml.network.settings import Network
-from smdml.network.training import Trainer
 from smdml.numerics import own_threads, sum_chunks
 from smdml.tuning import Tuning
 
-#: An irrelevance at which the lasso keeps an input out of a network altogether.
-_BARRED = 1e12
+_PROBED_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class OneWay:
     """A `partition` into one-way folds, and the `theta` (p, m) that each piece has from behind.
 
-    The m pieces are the rows, unless frequency weights spread a row over several folds.
+    The m pieces are the rows, unless frequency weights spread a row over several folds. Where θ
+    varies with W, the `learner` gives it for new rows.
     """
 
     partition: Partition
     theta: Tensor
+    learner: Learner | None = None
 
     @classmethod
     @own_threads()
-    def of(cls, fit: Fit, w: Tensor | None, settings: Network, seed: int) -> OneWay:
-        """Deal the folds, and learn θ: by networks of `w` (d, n), or else by a Newton step."""
-        if isinstance(known := fit.learnt.get(seed), cls):
-            return known
+    def of(cls, fit: Fit, f: Target, w: Tensor | None, settings: Network, seed: int) -> OneWay:
+        """Deal the folds, and learn θ for a decision that rests on the target f.
+
+        What need not follow `w` (d, n) takes one Newton step, on the folds behind.
+        """
         sampling, rng = fit.sampling, np.random.default_rng([seed, 1])
         count = min(Tuning().one_way_folds, sampling.n_clusters or len(sampling.weights))
         count -= 1 - count % 2
         dealt = Partition.deal(sampling, count, rng)
         partition = replace(dealt, folds=(folds := OneWayFolds(dealt.folds.codes, count)))
-        if isinstance(fit, DebiasedFit) and w is not None:
-            theta = _from_networks(fit, w, partition, settings)
-        else:
-            sums, sizes = map(folds.training_sums, _fold_sums(fit, partition))
-            theta = (fit.coefficients.value + sums / sizes[:, None]).T[:, folds.codes]
-            theta = _inside(fit, theta)
-        fit.learnt[seed] = found = cls(partition, theta)
-        return found
+        sums, sizes = map(folds.training_sums, _fold_sums(fit, partition))
+        steps, learner = (sums / sizes[:, None]).T[:, folds.codes], None
+        if isinstance(fit, DebiasedFit) and w is not None and (needed := _needed(fit, f)).any():
+            learner, moves = Learner.train(fit, w, needed, partition, settings)
+            steps[needed] = moves[needed]
+        return cls(partition, fit.moved(steps), learner)
 
     @property
     def rows(self) -> Tensor:
@@ -158,68 +154,12 @@ def _fold_sums(fit: Fit, partition: Partition) -> tuple[Tensor, Tensor]:
     return shares @ partition.take(fit.influence).T, shares.sum(1)
 
 
-def _inside(fit: Fit, theta: Tensor) -> Tensor:
-    limits = fit.constraints
-    return theta.clamp(
-        torch.from_numpy(limits.low)[:, None], torch.from_numpy(limits.high)[:, None]
-    )
-
-
-def _from_networks(fit: DebiasedFit, w: Tensor, partition: Partition, settings: Network) -> Tensor:
-    """Train a network for each fold. They share no stopping time, no level and no constant."""
-    assert fit.working is not None
-    units, tuning, folds = fit.working.units, fit.working.tuning, partition.folds
-    coordinates = fit.working.splits[0].theta.coordinates
-    signals = Signals.of(units.likelihood, coordinates, len(units.x), tuning)
-    # A user's module cannot be kept from an input, so it gets no step.
-    steps = {} if settings.module else _own_steps(fit.working, w, partition, signals)
-    kept = (own for own in fit.predictor.scaling.expansions if not isinstance(own, Step))
-    x = replace(fit.predictor.scaling, expansions=(*kept, *steps))(w)
-    pieces = replace(units, x=x).pieces(partition)
-    irrelevance = signals.irrelevance(pieces.x, partition, pieces.sampling, tuning)
-    for row, owners in enumerate(steps.values(), len(x) - len(steps)):
-        irrelevance[[k for k in range(folds.count) if k not in owners], :, row] = _BARRED
-    weights, size = partition.weights, float(partition.weights.sum())
-    # The lasso is set for networks that train on the share of the rows that the fit's own do.
-    seen = size * (folds.count // 2 / folds.count) / (1 - 2 / tuning.folds)
-    given = pieces.x, irrelevance, (weights / weights.mean()).float(), seen, folds
-    generator = torch.Generator().manual_seed(partition.seed)
-    trainer = Trainer(*given, generator, lambda: None, tuning, pieces.likelihood.groups)
-    loglike = pieces.likelihood.batches(coordinates.origin, pieces.x)
-    stepped, varying = coordinates.single(tuning.output_scale), coordinates.varying
-    batch = trainer.batch_size(coordinates.size)
-
-    def loss(outputs: Tensor, rows: Tensor) -> Tensor:
-        if varying < len(outputs):
-            held = outputs[varying:].unflatten(1, (-1, batch))
-            outputs = torch.cat([outputs[:varying], held.mean(2).repeat_interleave(batch, 1)])
-        return -loglike(stepped.theta(outputs), rows)
-
-    checks, power = tuning.decision_checks
-    course = trainer.course(loss, coordinates.size, settings)
-    stack = next(islice(course, round(checks * (size / 4000) ** power), None))
-    outputs = folds.out_of_fold(stack, pieces.x).double()
-    constants = stack.each(pieces.x[:, :: 1 + len(weights) // 2000])[:, varying:].mean(2)
-    outputs[varying:] = constants.T[:, folds.codes]
-    return coordinates.theta(tuning.output_scale * outputs)
-
-
-def _own_steps(
-    working: CrossFit, w: Tensor, partition: Partition, signals: Signals
-) -> dict[Step, list[int]]:
-    """Return the steps in W that each network's own rows show, and the networks that have each.
-
-    The fit's steps were chosen with all the outcomes, so a false one would pass for a finding.
-    """
-    sampling, found = working.units.sampling, dict[Step, list[int]]()
-    tuning = replace(working.tuning, jump_evidence=working.tuning.decision_jump_evidence)
-    for k, seen in enumerate(partition.folds.trains_on(slice(None))):
-        counts = (sampling.counts * partition.collect(seen[None].double())[0]).round()
-        if counts[:: signals.stride].sum() >= 2 * tuning.smooth_degree:
-            for own in find_expansions(w, signals, replace(sampling, counts=counts), tuning):
-                if isinstance(own, Step):
-                    found.setdefault(own, []).append(k)
-    return found
+def _needed(fit: DebiasedFit, f: Target) -> Tensor:
+    """Mark the parameters (p,) that vary with W and that f depends on."""
+    rows = torch.arange(0, len(fit.likelihood), 1 + len(fit.likelihood) // _PROBED_ROWS)
+    sizes = target_gradient(f, fit.theta[:, rows], rows)[1].abs().amax((0, 2))
+    sizes = sizes * fit.predictor.networks[0].coordinates.axes.norm(dim=1)
+    return (sizes > 1e-8 * sizes.max()) & torch.from_numpy(fit.constraints.varying)
 
 
 def _on_pieces(working: CrossFit, partition: Partition) -> CrossFit:

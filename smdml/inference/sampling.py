@@ -92,6 +92,13 @@ class Sampling:
                 ratios.append(squares @ along.square())
         return max(float(torch.cat(ratios).quantile(0.5)) * self.effective_size, 1.0)
 
+    def noise(self, values: Tensor, x: Tensor) -> Tensor:
+        """Return the multiple (n,) of its square that each row of `values` adds to a variance.
+
+        It is less than one where a row stands for many observations, and more in a cluster.
+        """
+        return (self.dispersion(values, x) / self.counts.clamp_min(1)).float()
+
     def root(self, influence: Tensor) -> Tensor:
         """Return R, with RR′ the covariance of the weighted mean of centred `influence` (q, n).
 

@@ -39,9 +39,13 @@ class Signals:
         stride = 1 + len(likelihood) // screened_rows(inputs, 2 * axes.shape[1], tuning.partners)
         some = likelihood.around(coordinates.origin)[::stride]
         pair = some.score_and_curvature(coordinates.origin, axes[:, 0])
-        both = (axes.T @ torch.stack(pair)).flatten(0, 1)
-        spread, centre = torch.std_mean(both, 1, keepdim=True)
-        tamed = ((both - centre) / spread)[spread[:, 0] > 1e-6].clamp(-3, 3)
+        return cls.tamed((axes.T @ torch.stack(pair)).flatten(0, 1), stride)
+
+    @classmethod
+    def tamed(cls, values: Tensor, stride: int) -> Signals:
+        """Return the signals in any `values` (k, ·) of every `stride`-th unit."""
+        spread, centre = torch.std_mean(values, 1, keepdim=True)
+        tamed = ((values - centre) / spread)[spread[:, 0] > 1e-6].clamp(-3, 3)
         return cls((tamed - tamed.mean(1, keepdim=True)) / tamed.std(1, keepdim=True), stride)
 
     def irrelevance(
@@ -57,5 +61,5 @@ class Signals:
         folds = replace(partition.folds, codes=partition.folds.codes[some])
         x, sampling, values = x[:, some], sampling[some], self.values[:, units[some] // self.stride]
         values = values - sampling.mean(values)[:, None]
-        inflation = (sampling.dispersion(values, x) / sampling.counts.clamp_min(1)).float()
-        return screen(x, (values * sampling.weights).float(), inflation, folds, tuning.partners)
+        noise = sampling.noise(values, x)
+        return screen(x, (values * sampling.weights).float(), noise, folds, tuning.partners)

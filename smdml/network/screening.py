@@ -22,7 +22,7 @@ def screened_rows(inputs: int, signals: int, partners: int) -> int:
     return max(min(_MOST_PRODUCTS // products, _MOST_VALUES // values), 2000)
 
 
-def screen(x: Tensor, signals: Tensor, inflation: Tensor, folds: Folds, most: int) -> Tensor:
+def screen(x: Tensor, signals: Tensor, noise: Tensor, folds: Folds, most: int) -> Tensor:
     """Return how irrelevant each input seems to each network, (K, 1, d), from 0 to 1.
 
     An input of `x` (d, n) is relevant, 0, if on the network's own training rows one of the centred
@@ -30,18 +30,17 @@ def screen(x: Tensor, signals: Tensor, inflation: Tensor, folds: Folds, most: in
     the `most` likeliest others, by more than chance would give in so many tests. The other inputs
     get 1, or less where together they explain more than noise would.
 
-    A row adds `inflation` (n,) times its square to a variance: less than one where it stands for
-    many observations, and more in a cluster.
+    A row adds `noise` (n,) times its square to a variance.
     """
     count, tests = len(x), len(signals) * len(x)
     spread, centre = torch.std_mean(x, 1, keepdim=True)
     z = ((x - centre) / spread.clamp_min(1e-6)).clamp(-2, 2)
     shapes = torch.cat([z, torch.sin(2.5 * z), torch.cos(2.5 * z)])
     shapes = shapes - shapes.mean(1, keepdim=True)
-    shapes, signals, inflation = (folds.laid_out(v)[0] for v in (shapes, signals, inflation[None]))
+    shapes, signals, noise = (folds.laid_out(v)[0] for v in (shapes, signals, noise[None]))
 
     def squared_z(left: Tensor, right: Tensor) -> Tensor:
-        variance = folds.training_sums(left.square() * inflation @ right.square().mT)
+        variance = folds.training_sums(left.square() * noise @ right.square().mT)
         return folds.training_sums(left @ right.mT).square() / variance.clamp_min(1e-20)
 
     alone = squared_z(signals, shapes).unflatten(2, (3, count))

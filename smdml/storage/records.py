@@ -35,6 +35,7 @@ from smdml.findings import Finding
 from smdml.inference.coordinates import Coordinates
 from smdml.inference.debiased import Predictor, UnitValues
 from smdml.inference.inverse import InverseNetworks
+from smdml.inference.learner import Learner
 from smdml.inference.nuisances import Nuisances
 from smdml.inference.partition import Partition
 from smdml.inference.sampling import Sampling
@@ -57,6 +58,7 @@ from smdml.models.skewed import Beta, Gamma, Gumbel, Weibull
 from smdml.network.folds import Folds
 from smdml.network.scaling import Curve, Levels, Scaling, Step, Wave
 from smdml.network.settings import Network
+from smdml.network.shapes import Shapes, Sums
 from smdml.network.stack import Layers, Modules
 from smdml.targets.context import Quantities
 from smdml.targets.decisions import Reading
@@ -151,10 +153,13 @@ RECORDS: dict[str, tuple[type, str]] = {
     "sampling": (Sampling, "weights counts clusters crossed strata inflation jackknife"),
     "statistic": (Statistic, "value plugin root lost subtracted"),
     # Decisions
-    "price list": (PriceList, "values reading variable cost within curve"),
-    "ranking": (Ranking, "values reading treatment cuts"),
+    "learner": (Learner, "scaling sums stack scale axes"),
+    "price list": (PriceList, "values reading variable cost within curve learner"),
+    "ranking": (Ranking, "values reading treatment cuts learner"),
     "reading": (Reading, "which position inputs"),
-    "rule": (Rule, "values reading treatment cost worth given"),
+    "rule": (Rule, "values reading treatment cost worth given learner"),
+    "shapes": (Shapes, "inputs knots kinds prior"),
+    "sums": (Sums, "shapes slopes centres products level"),
     "treatment": (Treatment, "label variable base level"),
     "variable": (Variable, "name alternative"),
     # The estimators. The tuning is no part of a file.

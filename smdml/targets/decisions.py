@@ -18,6 +18,7 @@ from smdml.design.layouts import Long
 from smdml.design.source import Source
 from smdml.design.wording import listing
 from smdml.exceptions import DataError, SpecificationError
+from smdml.inference.learner import Learner
 from smdml.inference.one_way import OneWay
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import Target
@@ -114,15 +115,22 @@ def costs(design: Design, cost: ColumnLike) -> Tensor:
     return torch.tensor(values)
 
 
-def one_way(context: Context, seed: int | None) -> OneWay:
-    """Return the one-way folds, with the fit's own seed unless another is given."""
+def one_way(context: Context, f: Target, seed: int | None) -> OneWay:
+    """Return the one-way folds for a decision that rests on f; by default, by the fit's seed."""
     sampling, (settings, own) = context.fit.sampling, context.training
     if not (seed is None or (isinstance(seed, int | np.integer) and seed >= 0)):
         raise SpecificationError(f"seed={seed!r} must be a whole number, and not negative.")
     if (units := sampling.n_clusters or len(sampling.weights)) < 3:
         raise DataError(f"A decision is learnt and judged on three folds or more, not {units}.")
     w = None if context.design.w is None else torch.tensor(context.design.w)
-    return OneWay.of(context.fit, w, settings, own if seed is None else int(seed))
+    return OneWay.of(context.fit, f, w, settings, own if seed is None else int(seed))
+
+
+def learnt_theta(context: Context, learner: Learner | None, design: Design) -> Tensor:
+    """Return the θ (p, n) that decides for a design's rows, from all that was learnt."""
+    if learner is None:
+        return theta_at(context, design)
+    return context.fit.moved(learner(torch.tensor(design.w)))
 
 
 def judged(grouping: Grouping, folds: OneWay, f: Target) -> Statistic:
@@ -167,13 +175,14 @@ class People:
     def decided(
         self,
         context: Context,
+        learner: Learner | None,
         reading: Reading,
         variable: Variable,
         stand_ins: Sequence[Label],
         cost: ColumnLike | None,
         decide: Decide,
     ) -> pd.Series:
-        """Return `decide` with θ from all the fit's networks; NaN where a value is missing.
+        """Return `decide` with θ from the `learner`; NaN where a value is missing.
 
         The `variable` is yet to be set, so the data may lack it: either of two `stand_ins` serves.
         """
@@ -188,7 +197,8 @@ class People:
             values = np.zeros(0)
             if len(new.design):
                 own = torch.tensor(new.design.raw.source.fetch(cost, "cost").numbers())
-                found = decide(new.design, theta_at(context, new.design), own.nan_to_num())
+                theta = learnt_theta(context, learner, new.design)
+                found = decide(new.design, theta, own.nan_to_num())
                 values = found.double().where(own.isfinite(), torch.nan).numpy()
             answers.append(pd.Series(new.expand(values), new.index))
         if not np.allclose(answers[0], answers[-1], equal_nan=True):

@@ -19,6 +19,8 @@ from smdml.design.interventions import Settings, Variable
 from smdml.design.points import Point
 from smdml.exceptions import DataError, IdentificationError, SpecificationError
 from smdml.findings import Finding
+from smdml.inference.learner import Learner
+from smdml.inference.one_way import OneWay
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import Decided, Table, Target
 from smdml.targets import decisions
@@ -63,13 +65,16 @@ class PriceList(Decision):
     cost: Kept
     within: Range
     curve: Tensor
+    learner: Learner | None = None
 
     def assign(self, context: Context, people: People) -> pd.Series:
         def decide(design: Design, theta: Tensor, cost: Tensor) -> Tensor:
             market = _Market(context, design, self.reading, self.variable, cost, self.within)
             return market.best(theta).where(market.offered, torch.nan)
 
-        return people.decided(context, self.reading, self.variable, self.within, self.cost, decide)
+        return people.decided(
+            context, self.learner, self.reading, self.variable, self.within, self.cost, decide
+        )
 
 
 @dataclass(frozen=True)
@@ -189,9 +194,11 @@ def optimal_price(
     size, notes = grouping.size, [f"Profit is ({variable.label(design)} - cost) times {text}."]
     if not context.has_w and market.only_theta_matters:
         prices, own, optimism = uniform.value[0].expand(len(design)), uniform[size:], 0 * optimism
+        learner = None
         notes.append("In this model all customers are alike, so each gets the uniform price.")
     else:
-        prices, own = _personalised(market, grouping, seed)
+        folds = decisions.one_way(context, market.demand(market.grid.median()), seed)
+        (prices, own), learner = _personalised(market, grouping, folds), folds.learner
     found = Statistic.join([uniform, own])
     found = found.map(lambda value: torch.cat([value, value[-size:] - value[size:-size]]))
     found = replace(
@@ -200,7 +207,7 @@ def optimal_price(
     names = ["uniform price", "uniform profit", "personalised profit", "gain"]
     remarks = [*notes, *_remarks(market, uniform.value[:size], prices)]
     values = prices.where(market.offered, torch.nan).numpy()
-    decision = PriceList(values, reading, variable, decisions.kept(cost), limits, drawn)
+    decision = PriceList(values, reading, variable, decisions.kept(cost), limits, drawn, learner)
     return replace(grouping.table(found, names, "Optimal Prices", remarks), decision=decision)
 
 
@@ -297,11 +304,8 @@ def _uniform(market: _Market, grouping: Grouping, start: Tensor) -> tuple[Statis
     return found, math.sqrt(3) * curvature.abs() * found.variance[:size]
 
 
-def _personalised(
-    market: _Market, grouping: Grouping, seed: int | None
-) -> tuple[Tensor, Statistic]:
+def _personalised(market: _Market, grouping: Grouping, folds: OneWay) -> tuple[Tensor, Statistic]:
     """Return each row's price (n,) from the one-way folds, and the profit from those."""
-    folds = decisions.one_way(market.context, seed)
     places, layers = folds.layers()
     tables = torch.stack([market.best(folds.theta[:, pieces]) for pieces in layers])
     profits = folds.on_pieces(Table([market.profit(own) for own in tables]))

@@ -18,6 +18,7 @@ from smdml.design.layouts import Long
 from smdml.design.source import Source
 from smdml.exceptions import DataError, SpecificationError
 from smdml.findings import Finding
+from smdml.inference.learner import Learner
 from smdml.inference.propensity import propensity
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import Decided, Target
@@ -44,6 +45,7 @@ class Rule(Decision):
     cost: Kept
     worth: float
     given: str | bool
+    learner: Learner | None = None
 
     def assign(self, context: Context, people: People) -> pd.Series:
         own = self.treatment
@@ -59,7 +61,9 @@ class Rule(Decision):
             return self.gain(context, design, cost)(theta, slice(None))[0] > 0
 
         stand_ins = own.base, own.level
-        return people.decided(context, self.reading, own.variable, stand_ins, self.cost, decide)
+        return people.decided(
+            context, self.learner, self.reading, own.variable, stand_ins, self.cost, decide
+        )
 
     def gain(self, context: Context, design: Design, cost: Tensor, fitted: bool = False) -> Target:
         """Return what treating a row adds, net of its `cost`."""
@@ -109,7 +113,8 @@ def policy_value(
     everyone, findings = grouping.average(gain), list[Finding]()
     if rule is None:
         decisions.refuse_absorbed(context, lambda x: decision.gain(context, design, 0 * paid, x))
-        treats, targeted = _learnt(grouping, decision.gain(context, design, paid), seed)
+        treats, targeted, learner = _learnt(grouping, decision.gain(context, design, paid), seed)
+        decision = replace(decision, learner=learner)
     else:
         treats = _read(design, rule)
         apart, findings = _examined(context, own, treats)
@@ -134,12 +139,15 @@ def policy_value(
     return replace(table, decision=replace(decision, values=treats.long().numpy()))
 
 
-def _learnt(grouping: Grouping, gain: Target, seed: int | None) -> tuple[Tensor, Statistic]:
-    """Return whom the one-way folds treat, (n,), and the value of that."""
-    folds = decisions.one_way(grouping.context, seed)
+def _learnt(
+    grouping: Grouping, gain: Target, seed: int | None
+) -> tuple[Tensor, Statistic, Learner | None]:
+    """Return whom the one-way folds treat, (n,), the value of that, and their learner."""
+    folds = decisions.one_way(grouping.context, gain, seed)
     on_pieces = folds.on_pieces(gain)
     treats = (on_pieces(folds.theta, slice(None)) > 0).double()
-    return folds.of_rows(treats[0]), decisions.judged(grouping, folds, Decided(on_pieces, treats))
+    value = decisions.judged(grouping, folds, Decided(on_pieces, treats))
+    return folds.of_rows(treats[0]), value, folds.learner
 
 
 def _read(design: Design, rule: ColumnLike) -> Tensor:

@@ -13,6 +13,7 @@ from smdml.design import Design
 from smdml.design.columns import ColumnLike, Label
 from smdml.exceptions import SpecificationError
 from smdml.findings import Finding
+from smdml.inference.learner import Learner
 from smdml.inference.one_way import OneWay
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.quantity import Decided, Table
@@ -20,7 +21,6 @@ from smdml.targets import decisions
 from smdml.targets.context import Context, Decision, Quantities
 from smdml.targets.decisions import People, Reading
 from smdml.targets.groups import Grouping, Groups
-from smdml.targets.prediction import theta_at
 from smdml.targets.treatments import Treatment
 
 #: A group needs so many observations for its interval, and there are at most so many groups.
@@ -34,6 +34,7 @@ class Ranking(Decision):
     reading: Reading
     treatment: Treatment
     cuts: Tensor
+    learner: Learner | None = None
 
     def assign(self, context: Context, people: People) -> pd.Series:
         own = self.treatment
@@ -42,7 +43,9 @@ class Ranking(Decision):
             effect = self.reading.effect(context, design, own)(theta, slice(None))[0]
             return 1 + torch.bucketize(effect, self.cuts)
 
-        return people.decided(context, self.reading, own.variable, (own.base, own.level), 0, decide)
+        return people.decided(
+            context, self.learner, self.reading, own.variable, (own.base, own.level), 0, decide
+        )
 
 
 def sorted_effects(
@@ -80,7 +83,7 @@ def sorted_effects(
         raise SpecificationError(f"groups={groups!r} must be a whole number from 2 to {most}.")
     decisions.refuse_absorbed(context, lambda fitted: reading.effect(context, design, own, fitted))
     grouping, effect = Grouping.of(context, by), reading.effect(context, design, own)
-    folds = decisions.one_way(context, seed)
+    folds = decisions.one_way(context, effect, seed)
     members, numbers = _sorted(folds, folds.on_pieces(effect)(folds.theta, slice(None))[0], groups)
     notes: list[str | Finding] = [
         f"The change in {text} from {own.label}, in groups that other rows predict."
@@ -92,8 +95,9 @@ def sorted_effects(
         both = Table([folds.on_pieces(effect), lambda theta, _: torch.ones_like(theta[:1])])
         found = _means(decisions.judged(grouping, folds, Decided(both, members)), groups)
     names = [*(f"group {k + 1}" for k in range(groups)), "top - bottom"]
-    cuts = _cuts(effect(theta_at(context, design), slice(None))[0], context, groups)
-    ranking = Ranking(folds.of_rows(numbers).numpy(), reading, own, cuts)
+    theta = decisions.learnt_theta(context, folds.learner, design)
+    cuts = _cuts(effect(theta, slice(None))[0], context, groups)
+    ranking = Ranking(folds.of_rows(numbers).numpy(), reading, own, cuts, folds.learner)
     return replace(grouping.table(found, names, "Sorted Effects", notes), decision=ranking)
 
 
