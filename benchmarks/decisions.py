@@ -21,6 +21,9 @@ def bar(data):
 EFFECTS = {
     "step": lambda w: 0.7 * np.sign(w.w0) + 0.5 * (w.w1.clip(lower=0) - 0.4),
     "smooth": lambda w: np.tanh(0.7 * w.w0 - 0.5 * w.w4) + 0.5 * (w.w1.clip(lower=0) - 0.4),
+    "product": lambda w: 0.8 * np.tanh(1.5 * w.w0 * w.w1) + 0.4 * w.w3,
+    "corner": lambda w: 2.0 * ((w.w0 > -0.3) & (w.w4 < 0.5)) - 0.85,
+    "faint": lambda w: 0.35 * w.w0,
 }
 
 
@@ -62,6 +65,15 @@ def classical_placebo(rng, seed):
     yield from learnt(smf.ols(formula, data).fit(), data)
 
 
+def panel_placebo(rng, seed):
+    """Three years of 600 units, with poor overlap: here influence values hold most of θ̂'s noise."""
+    data = people(rng, 1800, 4).assign(unit=np.arange(1800) // 3, effect=1.0)
+    own = rng.normal(size=600)[data.unit]
+    data["d"] = rng.binomial(1, expit(1.8 * data.w0 + 0.5 * own))
+    data["y"] = rng.normal(own + np.sin(data.w0) + data.w1 + data.d)
+    yield from learnt(smf.ols("y ~ d" + bar(data), data, absorb="unit").fit(seed=seed), data)
+
+
 def collapsed_placebo(rng, seed):
     rows = pd.DataFrame({"cell": rng.integers(12, size=4000), "d": rng.binomial(1, 0.5, 4000)})
     rows["y"] = rng.binomial(1, 0.25 + 0.03 * rows.cell + 0.1 * rows.d)
@@ -101,7 +113,7 @@ def rivals(rng, seed):
 
 DESIGNS = {
     own.__name__: own
-    for own in (steps, classical_placebo, collapsed_placebo, alike_customers, rivals)
+    for own in (steps, classical_placebo, panel_placebo, collapsed_placebo, alike_customers, rivals)
 }
 
 

@@ -7,14 +7,14 @@ of one target. docs/method.md gives the equation of each.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, partial, reduce
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from operator import add
 
 import torch
 from torch import Tensor
 
-from smdml.inference.balance import Balance, Matrices
+from smdml.inference.balance import Balance, Matrices, Outside
 from smdml.inference.damping import damping
 from smdml.inference.features import balancing_features
 from smdml.inference.inverse import InverseNetworks
@@ -123,62 +123,90 @@ class Correction:
         """
         held_out, n = self.held_out, len(self.held_out)
         source, take = held_out.partition.source, held_out.partition.take
-        decided = f if isinstance(f, Decided) else Decided(f)
-        dual, own = take(dual).T, self._gradient(decided.target)
-        if emphasis is None:
-            weighted, start = dual, self._first_alpha(own, dual, ranks, decided.follows)
-        elif (own_weight := held_out.units.likelihood.emphasis) is not None and emphasis.equal(
-            own_weight
-        ):
-            # Counting people in place of their rows asks for the same overlap.
-            weighted = dual * emphasis[:, None]
-            start = self._first_alpha(_times(own, emphasis[:, None]), dual, ranks, decided.follows)
-        else:
-            weight = take(emphasis)[:, None]
-            weighted, start = dual * weight, self._local_alpha(_times(own, weight), dual, ranks)
-        gradient = _times(own, weighted)
-        if decided.times is not None:
-            times, groups = take(decided.times).T, dual.shape[1]
-            start, gradient = (_within(part, times, groups) for part in (start, gradient))
-        width = gradient(slice(0, 1)).numel()
-        alpha, imbalances = cached_rows(start, n, width), []
-        for balance in self.balances:
-            alpha, imbalance = balance(alpha, gradient)
-            imbalances.append(imbalance)
+        weighted = take(dual if emphasis is None else dual * emphasis).T
+        start, gradient = self._start(f, take(dual).T, ranks, emphasis)
+        alpha, imbalance = self.balanced(start, gradient)
 
         def value(theta: Tensor, rows: slice) -> Tensor:
             return (weighted[rows].T[:, None] * f(theta, source(rows))).flatten(0, 1)
 
-        @cache
-        def quantities() -> list[tuple[Target, int]]:
-            parts, first = f.parts if isinstance(f, Table) else [f], source(slice(0, 1))
-            return [
-                (own, j) for own in parts for j in range(len(own(held_out.theta[:, :1], first)))
-            ]
+        def add_values(rows: slice) -> None:
+            terms[0, :, rows] = value(held_out.theta[:, rows], rows)
+            if self.remainder is not None:
+                terms[2, :, rows] += self.remainder(partial(value, rows=rows), rows)
 
-        def single(theta: Tensor, rows: slice, k: int) -> Tensor:
-            group, place = divmod(k, len(quantities()))
-            part, j = quantities()[place]
-            return weighted[rows, group] * part(theta, source(rows))[j]
+        terms, size = self.terms(alpha), held_out.coordinates.size
+        # Values take less room than derivatives, so their chunks are longer.
+        list(map_chunks(add_values, n, min(size * terms.shape[1], 4 * terms.shape[1] + size)))
+        return Corrected(terms, imbalance, partial(self._drift, f, weighted, gradient, alpha))
+
+    def inverse_times(self, mean: Matrices) -> Matrices:
+        """Return Λ(W)⁻¹ times the `mean` given W of a gradient, which is a first α."""
+
+        def alpha(rows: slice) -> Tensor:
+            root = self.root(rows)[:, :, : self.held_out.coordinates.varying]
+            return by_row(root, by_row(root.mT, mean(rows)))
+
+        return alpha
+
+    def balanced(
+        self, start: Matrices, gradient: Matrices, outside: Outside = None
+    ) -> tuple[Matrices, Tensor]:
+        """Return α after each balance in turn, and a root of the variance of imbalance."""
+        first, roots = start(slice(0, 1)), []
+        alpha = cached_rows(start, len(self.held_out), first.numel())
+        for balance in self.balances:
+            if outside is not None:
+                features = outside[0].features[:, : balance.features.shape[1]]
+                outside = replace(outside[0], features=features), outside[1]
+            alpha, root = balance(alpha, gradient, outside)
+            roots.append(root)
+        return alpha, roots[0] if roots else first.new_empty(first.shape[2], 0)
+
+    def terms(self, alpha: Matrices) -> Tensor:
+        """Return the terms of `Corrected` that α gives, with zeros for the target's own part."""
 
         def terms(rows: slice) -> Tensor:
             weights = alpha(rows)
             first, second = by_row(self.scores[rows], weights).permute(1, 2, 0)
             information = torch.zeros_like(first)
-            if held_out.units.sampling.clusters is not None:
+            if self.held_out.units.sampling.clusters is not None:
                 information = (weights * by_row(self.hessians(rows), weights)).sum(1).T
             return torch.stack([torch.zeros_like(first), first, second, information])
 
-        def add_values(rows: slice) -> None:
-            found[0, :, rows] = value(held_out.theta[:, rows], rows)
-            if self.remainder is not None:
-                found[2, :, rows] += self.remainder(partial(value, rows=rows), rows)
+        return join_chunks(terms, len(self.held_out), alpha(slice(0, 1)).numel())
 
-        found = join_chunks(terms, n, width)
-        # Values take less room than derivatives, so their chunks are longer.
-        list(map_chunks(add_values, n, min(width, 4 * found.shape[1] + held_out.coordinates.size)))
-        imbalance = imbalances[0] if imbalances else found[0, :, :0]
-        return Corrected(found, imbalance, partial(self._drift, single, gradient, alpha))
+    def moved(self, alpha: Matrices, pull: Matrices, k: int, reach: float) -> tuple[Tensor, float]:
+        """Move θ̂ along α until target k, whose gradient is `pull`, has moved by `reach`.
+
+        Return that θ (p, n), and the change in the mean of α′g.
+        """
+        held_out, width = self.held_out, alpha(slice(0, 1)).numel()
+        coordinates, units = held_out.coordinates, held_out.units
+        own, slope = join_chunks(
+            lambda r: torch.stack([alpha(r)[..., k].T, pull(r)[..., k].T]), len(held_out), width
+        )
+        size = reach / float(units.sampling.mean((own * slope).sum(0)).abs().clamp_min(1e-300))
+        theta = coordinates.theta(held_out.u + size * own)
+        change = coordinates.axes.T @ units.likelihood.score_obs(theta) - held_out.scores.T
+        return theta, float(units.sampling.mean(self.shares * (own * change).sum(0)))
+
+    def _start(
+        self, f: Target, dual: Tensor, ranks: Tensor | None, emphasis: Tensor | None
+    ) -> tuple[Matrices, Matrices]:
+        """Return a first α, and the gradient, of f times each column of `dual` (n, k)."""
+        decided, take = f if isinstance(f, Decided) else Decided(f), self.held_out.partition.take
+        own, usual = self._gradient(decided.target), self.held_out.units.likelihood.emphasis
+        own = own if emphasis is None else _times(own, take(emphasis)[:, None])
+        # Counting people in place of their rows asks for overlap everywhere, as a plain mean does.
+        if emphasis is None or (usual is not None and emphasis.equal(usual)):
+            start = self._first_alpha(own, dual, ranks, decided.follows)
+        else:
+            start = self._local_alpha(own, dual, ranks)
+        if decided.times is None:
+            return start, _times(own, dual)
+        within = partial(_within, times=take(decided.times).T, groups=dual.shape[1])
+        return within(start), within(_times(own, dual))
 
     def _gradient(self, f: Target) -> Matrices:
         """Return ∂f/∂u, (b, r, q)."""
@@ -200,12 +228,7 @@ class Correction:
         parts = [_times(smooth, dual if ranks is None else self._follows_theta(dual, ranks))]
         if ranks is not None:
             parts.append(self.given_w(_times(gradient, dual)))
-
-        def alpha(rows: slice) -> Tensor:
-            root = self.root(rows)[:, :, : self.held_out.coordinates.varying]
-            return by_row(root, by_row(root.mT, reduce(add, (part(rows) for part in parts))))
-
-        return alpha
+        return self.inverse_times(lambda rows: reduce(add, (part(rows) for part in parts)))
 
     def _local_alpha(self, gradient: Matrices, dual: Tensor, ranks: Tensor | None) -> Matrices:
         """Return a first α for a `gradient` that is nil where the information is.
@@ -241,28 +264,24 @@ class Correction:
         return join_chunks(lambda rows: fits[0](rows) - fits[1](rows), len(dual), width, 0)
 
     def _drift(
-        self,
-        value: Callable[[Tensor, slice, int], Tensor],
-        gradient: Matrices,
-        alpha: Matrices,
-        k: int,
-        reach: float,
+        self, f: Target, dual: Tensor, gradient: Matrices, alpha: Matrices, k: int, reach: float
     ) -> float:
-        """Move θ̂ along α until target k has moved by `reach`; return the change in ψ's mean."""
-        held_out, n = self.held_out, len(self.held_out)
-        coordinates, units = held_out.coordinates, held_out.units
-        pairs = join_chunks(
-            lambda r: torch.stack([gradient(r)[..., k].T, alpha(r)[..., k].T]),
-            n,
-            alpha(slice(0, 1)).numel(),
-        )
-        size = reach / float(units.sampling.mean(pairs.prod(0).sum(0)).abs().clamp_min(1e-300))
-        moved = coordinates.theta(held_out.u + size * pairs[1])
-        change = coordinates.axes.T @ units.likelihood.score_obs(moved) - held_out.scores.T
-        direct = join_chunks(
-            lambda r: value(moved[:, r], r, k) - value(held_out.theta[:, r], r, k), n, len(moved)
-        )
-        return float(units.sampling.mean(direct + self.shares * (pairs[1] * change).sum(0)))
+        """Return the change in ψ's mean for number k of `dual` (n, ·) times f, as θ̂ is `moved`."""
+        held_out, source = self.held_out, self.held_out.partition.source
+        theta, change = self.moved(alpha, gradient, k, reach)
+        parts = f.parts if isinstance(f, Table) else [f]
+        size = len(parts[0](theta[:, :1], source(slice(0, 1))))
+        group, place = divmod(k, size * len(parts))
+
+        def direct(rows: slice) -> Tensor:
+            after, before = (
+                parts[place // size](own[:, rows], source(rows))[place % size]
+                for own in (theta, held_out.theta)
+            )
+            return dual[rows, group] * (after - before)
+
+        values = join_chunks(direct, len(held_out), len(theta))
+        return change + float(held_out.units.sampling.mean(values))
 
     def overlap(self, combinations: Tensor | None) -> Tensor:
         """Return what `CrossFit.overlap` does, on this split's pieces."""

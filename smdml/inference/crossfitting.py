@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from smdml.inference.correction import Correction, Drift
+from smdml.inference.correction import Corrected, Correction, Drift
 from smdml.inference.fit import dual_basis
 from smdml.inference.nuisances import HeldOut, Nuisances, Units
 from smdml.inference.regression import rank_steps
@@ -83,57 +84,63 @@ class CrossFit:
         emphasis: Tensor | None = None,
     ) -> Average:
         """Return the debiased projection of f on a `basis`, as `Fit.average` describes it."""
-        sampling, count = self.units.sampling, len(self.splits)
-        basis, dual = dual_basis(basis, sampling, emphasis)
-        means, imbalances, drifts, terms = [], [], [], basis.new_zeros(())
+        basis, dual = dual_basis(basis, self.units.sampling, emphasis)
         ranked = self.splits[0].theta.coordinates.constraints.varying & self.tuning.ranks_of_theta
         ranks = None if of_w else rank_steps(self.theta()[ranked.tolist()], self.tuning)
-        for correction in self.corrections:
-            corrected = correction.of_target(f, dual, ranks, emphasis)
-            own = correction.held_out.partition.collect(corrected.terms.flatten(0, 1))
-            own = own.unflatten(0, (len(corrected.terms), -1))
-            means.append(sampling.mean(own[:3]))
-            imbalances.append(corrected.imbalance / math.sqrt(count))
-            drifts.append(corrected.drift)
-            terms = own if count == 1 else terms + own / count
-        estimates, plugin = torch.stack(means, 2).sum(0), mean_of(means)[0]
-        dual = dual if emphasis is None else dual * emphasis
-        influence = self._influence(terms, estimates.mean(1), basis, dual)
-        return self.pooled(estimates, plugin, influence, terms[1], imbalances, drifts)
+        corrected = (own.of_target(f, dual, ranks, emphasis) for own in self.corrections)
+        weights = dual if emphasis is None else dual * emphasis
+        return self.pooled(corrected, direct=partial(self._direct, basis, weights))
 
     def pooled(
         self,
-        estimates: Tensor,
-        plugin: Tensor,
-        influence: Tensor,
-        correction: Tensor,
-        imbalances: list[Tensor],
-        drifts: list[Drift],
+        corrected: Iterable[Corrected],
+        outside: Tensor | None = None,
+        direct: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> Average:
-        """Average the splits' `estimates` (q, S). `correction` (q, n) holds each unit's α′g."""
-        sampling, count, estimate = self.units.sampling, len(self.splits), estimates.mean(1)
+        """Average over the splits.
+
+        A mean on other rows gives each split's plug-in and remainder in `outside` (S, 2, q). One on
+        these rows has a `direct` influence, from the target's values and the estimate.
+        """
+        sampling, count = self.units.sampling, len(self.splits)
+        means, imbalances, drifts, terms = [], [], [], sampling.weights.new_zeros(())
+        for split, one in zip(self.splits, corrected, strict=True):
+            own = split.partition.collect(one.terms.flatten(0, 1)).unflatten(0, (4, -1))
+            means.append(sampling.mean(own[:3]))
+            imbalances.append(one.imbalance / math.sqrt(count))
+            drifts.append(one.drift)
+            terms = own if count == 1 else terms + own / count
+        parts = (
+            torch.stack(means) if outside is None else torch.cat([outside, torch.stack(means)], 1)
+        )
+        estimates, plugin = parts.sum(1).T, parts[:, 0].mean(0)
+        estimate, influence = estimates.mean(1), self._left_out(terms[1], lambda: terms[3])
+        influence = influence if direct is None else direct(terms[0], estimate) + influence
+        influence = influence - sampling.mean(influence)[:, None]
         sampled = sampling.statistic(estimate, influence)
         # What other splits would have given is one more source of noise.
         spread = (estimates - estimate[:, None]) / math.sqrt(max(count**2 - count, 1))
         found = replace(
             sampled, plugin=plugin, root=torch.cat([sampled.root, spread, *imbalances], 1)
         )
-        lost = self._lost(found, spread.norm(dim=1), sampling.root(correction).square(), drifts)
+        lost = self._lost(found, spread.norm(dim=1), sampling.root(terms[1]).square(), drifts)
         value, root = estimate.where(estimate.isfinite(), plugin), found.root.nan_to_num(0, 0, 0)
         found = replace(found, value=value, root=root, lost=lost)
         return Average(found, influence, sampled.variance, spread.square().sum(1))
 
-    def _influence(self, terms: Tensor, estimate: Tensor, basis: Tensor, dual: Tensor) -> Tensor:
-        """Return ψ less its mean, from the `terms` that `Corrected` describes."""
-        sampling = self.units.sampling
+    def _direct(self, basis: Tensor, dual: Tensor, values: Tensor, estimate: Tensor) -> Tensor:
+        """Return the influence of the target's own `values` (k·q, n) on their projection."""
         fitted = estimate.view(len(basis), -1).T @ basis
-        direct, correction = terms[0] - (dual[:, None] * fitted).flatten(0, 1), terms[1]
-        if sampling.jackknife and self.tuning.leverage:
-            sizes = (dual * basis).abs().repeat_interleave(len(fitted), 0)
-            direct = sampling.left_out(direct, sizes, self.tuning.most_leverage)
-            correction = sampling.left_out(correction, terms[3], self.tuning.most_leverage)
-        influence = direct + correction
-        return influence - sampling.mean(influence)[:, None]
+        residuals = values - (dual[:, None] * fitted).flatten(0, 1)
+        return self._left_out(
+            residuals, lambda: (dual * basis).abs().repeat_interleave(len(fitted), 0)
+        )
+
+    def _left_out(self, values: Tensor, information: Callable[[], Tensor]) -> Tensor:
+        """Adjust `values` for each cluster's leverage, where the sampling asks for that."""
+        if not (self.units.sampling.jackknife and self.tuning.leverage):
+            return values
+        return self.units.sampling.left_out(values, information(), self.tuning.most_leverage)
 
     def _lost(self, found: Statistic, spread: Tensor, noise: Tensor, drifts: list[Drift]) -> Tensor:
         """Mark the estimates that the split decides, or whose correction does not hold.

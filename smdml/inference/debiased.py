@@ -101,13 +101,8 @@ class DebiasedFit(Fit):
         of_w: bool = False,
         emphasis: Tensor | None = None,
     ) -> Statistic:
-        assert self.working is not None
-        average = partial(
-            self.working.average, basis=basis, of_w=of_w or basis is None, emphasis=emphasis
-        )
-        found = self._in_blocks(
-            lambda own: average(own).statistic, f, 1 if basis is None else len(basis)
-        )
+        average = partial(self._debiased, basis=basis, of_w=of_w, emphasis=emphasis)
+        found = self._in_blocks(average, f, 1 if basis is None else len(basis))
         if not self.anchored:
             return found
         # The target moves with the coefficients to the values that were reported.
@@ -118,6 +113,12 @@ class DebiasedFit(Fit):
         joined = Statistic.join(parts)
         value, plugin, root = (slopes @ part for part in (joined.value, joined.plugin, joined.root))
         return replace(found, value=value, plugin=plugin, root=root)
+
+    def _debiased(
+        self, f: Target, basis: Tensor | None, of_w: bool, emphasis: Tensor | None
+    ) -> Statistic:
+        assert self.working is not None
+        return self.working.average(f, basis, of_w or basis is None, emphasis).statistic
 
     def _in_blocks(
         self, average: Callable[[Target], Statistic], f: Target, groups: int

@@ -10,7 +10,9 @@ import torch
 import smdml
 import smdml.formula.api as smf
 from smdml.estimators.debiased import Debiased
+from smdml.inference.expansions import find_expansions
 from smdml.inference.sampling import Sampling
+from smdml.inference.signals import Signals
 from smdml.likelihood.indices import IndexBlock, Indices
 from smdml.likelihood.information import Information
 from smdml.likelihood.likelihood import Likelihood
@@ -211,3 +213,10 @@ def test_inference_needs_only_the_likelihoods_interface():
     assert float(fit.coefficients.value) == pytest.approx(outcomes.mean(), abs=0.2 * error)
     assert float(fit.coefficients.error) == pytest.approx(error, rel=0.05)
     assert np.corrcoef(fit.theta[0], np.sin(w))[0, 1] > 0.95
+
+
+def test_a_step_in_a_large_sample_is_placed_on_all_of_its_rows():
+    w, noise = torch.randn(2, 1, 300_000, generator=torch.Generator().manual_seed(0)).double()
+    signals, ones = Signals.tamed(0.4 * (w > 0.3) + noise, 1), torch.ones_like(w[0])
+    step, *_ = find_expansions(w, signals, Sampling(ones, ones), Tuning())
+    assert ((w > step.threshold) != (w > 0.3)).sum() < 150

@@ -77,6 +77,14 @@ def test_a_learnt_rule_wins_most_of_what_can_be_won(trial):
     assert res.policy_value("d", cost=-1, worth=-1).rule.equals(1 - found.rule)
 
 
+def test_a_rule_finds_a_threshold_behind_strong_confounding():
+    data = programme(3, 3000, spread=0).assign(true=lambda own: 1 + 0.6 * np.sign(own.w - 0.5))
+    data["y"] += 2 * np.sin(2 * data.v) + (data.true - 1) * data.d
+    found = smf.ols("y ~ d | w + v", data).fit().policy_value("d", cost=1)
+    assert (found.rule == (data.w > 0.5)).mean() > 0.95
+    assert (reloaded(found, remove_data=True).assign(data) == (data.w > 0.5)).mean() > 0.97
+
+
 def test_a_given_rule_has_the_doubly_robust_value(trial):
     data, res = trial
     rule, p = data.w * data.v > 0, expit(0.5 * data.v)
