@@ -198,15 +198,18 @@ class Tuning:
     #: Decisions are learnt on so many folds in a circle, each from the half behind it. More would
     #: raise that half only from 4/9 towards 1/2.
     one_way_folds: int = 9
-    #: They start from so many single effects of an input, and so many of their products, which are
-    #: fitted in turn so many times. What more would find is left to the networks.
+    #: Beside each network stand so many single effects of an input, and so many of their products,
+    #: which are fitted in turn so many times. What more would find is left to the network.
     single_effects: tuple[int, int] = (5, 2)
     effect_sweeps: int = 4
     #: The prior odds that an effect is there, and its equally likely sizes, in squared z. A false
     #: effect costs a little value and no validity, so the odds are high.
     effect_odds: float = 9.0
     effect_sizes: tuple[float, ...] = (4.0, 16.0, 64.0, 256.0)
-    #: Their networks train for so many checks at 4,000 rows, times this power of the size. A
+    #: The prior standard deviation of their share beside the network. It is small because the two
+    #: are compared on their own training rows, and since an even mix has the least noise.
+    mixing_spread: float = 0.15
+    #: The networks train for so many checks at 4,000 rows, times this power of the size. A
     #: held-out loss would let each fold's outcomes choose its own decision.
     decision_checks: tuple[float, float] = (16, 0.25)
     #: A price is sought on a grid of so many points, and then by so many halvings of its step.

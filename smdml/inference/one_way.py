@@ -55,8 +55,8 @@ class OneWay:
         sums, sizes = map(folds.training_sums, _fold_sums(fit, partition))
         steps, learner = (sums / sizes[:, None]).T[:, folds.codes], None
         if isinstance(fit, DebiasedFit) and w is not None and (needed := _needed(fit, f)).any():
-            learner, moves = Learner.train(fit, w, needed, partition, settings)
-            steps[needed] = moves[needed]
+            learner = Learner.train(fit, w, needed, partition, settings)
+            steps[needed] = learner(partition.take(w), folds.codes)[needed]
         return cls(partition, fit.moved(steps), learner)
 
     @property

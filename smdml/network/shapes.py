@@ -13,7 +13,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from smdml.numerics import join_chunks
 from smdml.tuning import Tuning
 
 #: Each kind as a function of the distance from a knot, its number of knots, and its prior weight.
@@ -77,9 +76,8 @@ class Sums:
     ) -> Sums:
         """Regress each row of `y` (B, n) on the inputs `x` (d, n), with its own `weights` (B, n).
 
-        A row adds `noise` (n,) times its square to a variance.
+        Those sum to one. A row adds `noise` (n,) times its square to a variance.
         """
-        weights = weights / weights.sum(1, keepdim=True).clamp_min(1e-30)
         values, level, counts = shapes(x), (weights * y).sum(1), tuning.single_effects
         given = weights, noise, tuning
         slopes = _single_effects(values, shapes.prior, y - level[:, None], counts[0], *given)
@@ -93,13 +91,9 @@ class Sums:
 
     def __call__(self, x: Tensor) -> Tensor:
         """Return the functions (B, n) at the inputs `x` (d, n)."""
-
-        def values(rows: slice) -> Tensor:
-            effects = self.slopes @ self.shapes(x[:, rows]) - self.centres[..., None]
-            together = (self.products[:, None] @ _pairs(effects))[:, 0]
-            return self.level[:, None] + effects.sum(1) + together
-
-        return join_chunks(values, x.shape[1], (self.slopes.shape[2] + self.products.numel()) // 2)
+        effects = self.slopes @ self.shapes(x) - self.centres[..., None]
+        together = (self.products[:, None] @ _pairs(effects))[:, 0]
+        return self.level[:, None] + effects.sum(1) + together
 
 
 def _pairs(effects: Tensor) -> Tensor:
@@ -119,7 +113,7 @@ def _single_effects(
 ) -> Tensor:
     """Return the slopes (B, count, F) of so many effects, each fitted to what the others leave.
 
-    The candidates' `values` are (F, n), or (B, F, n). `y` (B, n) is centred. `weights` sum to 1.
+    The candidates' `values` are (F, n), or (B, F, n). `y` (B, n) is centred.
     """
     weights, left = weights[:, None], y[:, None]
     means, squares = weights @ values.mT, weights @ values.square().mT

@@ -153,7 +153,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "sampling": (Sampling, "weights counts clusters crossed strata inflation jackknife"),
     "statistic": (Statistic, "value plugin root lost subtracted"),
     # Decisions
-    "learner": (Learner, "scaling sums stack scale axes"),
+    "learner": (Learner, "scaling sums stack scale shares axes"),
     "price list": (PriceList, "values reading variable cost within curve learner"),
     "ranking": (Ranking, "values reading treatment cuts learner"),
     "reading": (Reading, "which position inputs"),

@@ -23,7 +23,9 @@ def x():
 
 
 def fitted(x, y, weights, counts=1.0):
-    return Sums.fit(Shapes.of(x), x, y[None], weights[None], torch.ones(4000) / counts, Tuning())
+    return Sums.fit(
+        Shapes.of(x), x, y[None], weights[None] / weights.sum(), torch.ones(4000) / counts, Tuning()
+    )
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
