@@ -157,6 +157,8 @@ class Tuning:
     #: That is measured this much by the row's own curvature, and otherwise by the average, since
     #: its own is nil in a row that seems certain.
     own_curvature: float = 0.75
+    #: So many draws of the folds' signs give the spread of the second-order noise to about a sixth.
+    sign_draws: int = 20
 
     #: A cluster's leverage counts as at most this, since one that holds all has no jackknife.
     most_leverage: float = 0.9
@@ -240,9 +242,8 @@ class Tuning:
     #: be off. Least squares then shows the Anderson-Rubin set, and other models warn.
     doubtful_f: float = 23.1
     #: With W, the second-order noise adds about 40 / F to a variance. From this F it is not worth
-    #: its time. Below, so many draws of the folds' signs give its spread to about a sixth.
+    #: its time.
     ample_f: float = 1000.0
-    sign_draws: int = 20
     #: The first stage is tested in these shares of the rows, those where it is predicted weakest.
     weakest_shares: tuple[float, ...] = (0.03, 0.1, 0.25, 0.5)
     #: Any small part has a low F. It is weak only if it has under this share of the rest's
@@ -287,9 +288,6 @@ class Simulation:
     #: With W, a spread within so many standard errors of zero is held there, unless it gains this
     #: much log-likelihood out of fold: one standard error's worth, below which no correction holds.
     clear_spread, least_gain = 4.0, 0.5
-    #: The variance of a taste over W errs as if θ̂ held so many directions of pure noise, each as
-    #: large as that of its mean. So much closed the gap between its spread and its standard error.
-    noisy_directions = 75
     #: The search starts with each taste adding this standard deviation to differences in utility,
     #: and with this spread in the logarithm of a lognormal one.
     first_spread = 0.5

@@ -23,11 +23,12 @@ from smdml.inference.regression import Regression
 from smdml.inference.remainder import Remainder
 from smdml.inference.stages import StagedBalance
 from smdml.likelihood.information import Information
-from smdml.likelihood.quantity import Decided, Table, Target, gradient_along
+from smdml.likelihood.quantity import Hinted, Table, Target, gradient_along
 from smdml.numerics import COSTLY_VALUES, by_row, cached_rows, join_chunks, map_chunks
 from smdml.tuning import Tuning
 
 Drift = Callable[[int, float], float]
+_NOISE_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,14 @@ class Corrected:
     drift
         ``drift(k, reach)`` is how far estimate k would move if θ̂ were wrong by `reach` in that
         target's own direction. It is nil wherever the correction is valid.
+    noise
+        For a `curved` target, it returns a root of the variance of second order.
     """
 
     terms: Tensor
     imbalance: Tensor
     drift: Drift
+    noise: Callable[[], Tensor] | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class Correction:
     remainder: Remainder | None
     shares: Tensor
     scores: Tensor
+    tuning: Tuning
 
     @classmethod
     def of(cls, held_out: HeldOut, inverse: InverseNetworks, tuning: Tuning) -> Correction:
@@ -110,8 +115,8 @@ class Correction:
         if tuning.second_order:
             remainder = Remainder.of(held_out, scores, balance, tuning)
             change = remainder(units.likelihood.score_obs, slice(None)).T @ coordinates.axes
-        both = torch.stack([scores, change], 1)
-        return cls(held_out, root, balance.hessians, given_w, balances, remainder, shares, both)
+        parts = held_out, root, balance.hessians, given_w, balances, remainder, shares
+        return cls(*parts, torch.stack([scores, change], 1), tuning)
 
     def of_target(
         self, f: Target, dual: Tensor, ranks: Tensor | None, emphasis: Tensor | None = None
@@ -138,7 +143,20 @@ class Correction:
         terms, size = self.terms(alpha), held_out.coordinates.size
         # Values take less room than derivatives, so their chunks are longer.
         list(map_chunks(add_values, n, min(size * terms.shape[1], 4 * terms.shape[1] + size)))
-        return Corrected(terms, imbalance, partial(self._drift, f, weighted, gradient, alpha))
+        drift = partial(self._drift, f, weighted, gradient, alpha)
+        if not (isinstance(f, Hinted) and f.curved):
+            return Corrected(terms, imbalance, drift)
+        some = slice(None, None, 1 + n // _NOISE_ROWS)
+        mean = held_out.units.sampling[some].mean
+        noise = partial(self.squared_noise, lambda theta: mean(value(theta, some)), some)
+        return Corrected(terms, imbalance, drift, noise)
+
+    def squared_noise(self, f: Callable[[Tensor], Tensor], rows: slice = slice(None)) -> Tensor:
+        """Return `Remainder.noise_root` of the mean f(θ) over these `rows`."""
+        if self.remainder is None or not self.balances:
+            return f(self.held_out.theta[:, rows])[:, None][:, :0]
+        folds = self.held_out.partition.folds
+        return self.remainder.noise_root(f, rows, self.balances[0], folds, self.tuning)
 
     def inverse_times(self, mean: Matrices) -> Matrices:
         """Return Λ(W)⁻¹ times the `mean` given W of a gradient, which is a first α."""
@@ -195,17 +213,20 @@ class Correction:
         self, f: Target, dual: Tensor, ranks: Tensor | None, emphasis: Tensor | None
     ) -> tuple[Matrices, Matrices]:
         """Return a first α, and the gradient, of f times each column of `dual` (n, k)."""
-        decided, take = f if isinstance(f, Decided) else Decided(f), self.held_out.partition.take
-        own, usual = self._gradient(decided.target), self.held_out.units.likelihood.emphasis
+        hinted, take = (
+            f if isinstance(f, Hinted) else Hinted(f),
+            self.held_out.partition.take,
+        )
+        own, usual = self._gradient(hinted.target), self.held_out.units.likelihood.emphasis
         own = own if emphasis is None else _times(own, take(emphasis)[:, None])
         # Counting people in place of their rows asks for overlap everywhere, as a plain mean does.
         if emphasis is None or (usual is not None and emphasis.equal(usual)):
-            start = self._first_alpha(own, dual, ranks, decided.follows)
+            start = self._first_alpha(own, dual, ranks, hinted.follows)
         else:
             start = self._local_alpha(own, dual, ranks)
-        if decided.times is None:
+        if hinted.times is None:
             return start, _times(own, dual)
-        within = partial(_within, times=take(decided.times).T, groups=dual.shape[1])
+        within = partial(_within, times=take(hinted.times).T, groups=dual.shape[1])
         return within(start), within(_times(own, dual))
 
     def _gradient(self, f: Target) -> Matrices:

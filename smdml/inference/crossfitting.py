@@ -26,7 +26,7 @@ class Average:
     """A debiased `statistic` of k·q numbers, and its centred `influence` values (k·q, n).
 
     `sampling` and `splitting` are the parts of each variance that those two sources give. The rest
-    is due to imbalance. The root's columns stand for the three in that order.
+    is due to imbalance and to any noise of second order. The root's columns are in that order.
     """
 
     statistic: Statistic
@@ -104,7 +104,9 @@ class CrossFit:
         """
         sampling, count = self.units.sampling, len(self.splits)
         means, imbalances, drifts, terms = [], [], [], sampling.weights.new_zeros(())
+        noise: list[Tensor] = []
         for split, one in zip(self.splits, corrected, strict=True):
+            noise = noise or ([one.noise()] if one.noise else [])
             own = split.partition.collect(one.terms.flatten(0, 1)).unflatten(0, (4, -1))
             means.append(sampling.mean(own[:3]))
             imbalances.append(one.imbalance / math.sqrt(count))
@@ -121,7 +123,7 @@ class CrossFit:
         # What other splits would have given is one more source of noise.
         spread = (estimates - estimate[:, None]) / math.sqrt(max(count**2 - count, 1))
         found = replace(
-            sampled, plugin=plugin, root=torch.cat([sampled.root, spread, *imbalances], 1)
+            sampled, plugin=plugin, root=torch.cat([sampled.root, spread, *imbalances, *noise], 1)
         )
         lost = self._lost(found, spread.norm(dim=1), sampling.root(terms[1]).square(), drifts)
         value, root = estimate.where(estimate.isfinite(), plugin), found.root.nan_to_num(0, 0, 0)

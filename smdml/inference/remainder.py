@@ -71,27 +71,52 @@ class Remainder:
         signs = signs if groups is None else signs[groups]
 
         def steps(rows: slice) -> Tensor:
-            by_fold, start = self.step(rows, balance).chunk(2, 2)
-            by_fold = by_fold * (count / (count - 1))
-            d = torch.where(folds.indicators(rows), start, by_fold).sum(2)
-            noise = by_fold - by_fold.mean(2, keepdim=True)
-            e = (noise * signs[rows, None]).sum(2)
-            curved = noise.lerp(by_row(balance.hessians(rows), noise), tuning.own_curvature)
-            variance = (noise * curved).sum((1, 2))
-            return torch.stack([d.T, e.T]) / torch.sqrt(
-                1 + (variance / tuning.trusted_variance) ** 2
-            )
+            d, noise = self._parts(rows, balance, folds, tuning)
+            return torch.stack([d.T, (noise * signs[rows, None]).sum(2).T])
 
         return replace(self, u=u, steps=join_chunks(steps, n, 2 * count * len(u) + 32))
 
     def __call__(self, f: Callable[[Tensor], Tensor], rows: slice) -> Tensor:
         """Return the remainder (q, b) of f(θ) on these rows."""
-        theta, u, reach = self.coordinates.theta, self.u[:, rows], self.reach
-        (ahead, behind), noise = (
-            [f(theta(u + sign * reach * step)) for sign in (1, -1)]
-            for step in self.steps[..., rows]
-        )
+        (ahead, behind), noise = (self._along(f, rows, step) for step in self.steps[..., rows])
+        reach = self.reach
         return (ahead - behind) / (2 * reach) + (ahead + behind - sum(noise)) / (2 * reach**2)
+
+    def noise_root(
+        self,
+        f: Callable[[Tensor], Tensor],
+        rows: slice,
+        balance: Balance,
+        folds: Folds,
+        tuning: Tuning,
+    ) -> Tensor:
+        """Return a root (q, ·) of the variance that the square of θ̂'s noise gives a mean over rows.
+
+        f(θ) is that mean, (q,), over these `rows`. An influence function leaves this variance out,
+        as it is of second order. But it is quadratic in the folds' noise, so a wild bootstrap
+        measures it: give each fold a random sign, the same in all rows, and see how f moves.
+        """
+        noise = self._parts(rows, balance, folds, tuning)[1]
+        draws = _signs(tuning.sign_draws, folds.count).to(noise)
+        moves = torch.stack([torch.add(*self._along(f, rows, (noise @ own).T)) for own in draws], 1)
+        return (moves - moves.mean(1, keepdim=True)) / (2 * self.reach**2 * (len(draws) - 1) ** 0.5)
+
+    def _parts(
+        self, rows: slice, balance: Balance, folds: Folds, tuning: Tuning
+    ) -> tuple[Tensor, Tensor]:
+        """Return d (b, r) and each fold's part (b, r, K) in its noise, faded where it is large."""
+        by_fold, start = self.step(rows, balance).chunk(2, 2)
+        by_fold = by_fold * (folds.count / (folds.count - 1))
+        d = torch.where(folds.indicators(rows), start, by_fold).sum(2)
+        noise = by_fold - by_fold.mean(2, keepdim=True)
+        curved = noise.lerp(by_row(balance.hessians(rows), noise), tuning.own_curvature)
+        variance = (noise * curved).sum((1, 2))[:, None]
+        fade = torch.rsqrt(1 + (variance / tuning.trusted_variance) ** 2)
+        return d * fade, noise * fade[..., None]
+
+    def _along(self, f: Callable[[Tensor], Tensor], rows: slice, step: Tensor) -> list[Tensor]:
+        u = self.u[:, rows]
+        return [f(self.coordinates.theta(u + sign * self.reach * step)) for sign in (1, -1)]
 
 
 def _signs(rows: int, count: int) -> Tensor:

@@ -43,10 +43,11 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Decided:
-    """A `target` under a decision that is a known function of W, however jagged.
+class Hinted:
+    """A `target`, with what its correction must allow for.
 
-    The correction follows such a decision as it is, and does not smooth it.
+    That is above all a decision that is a known function of W, however jagged. The correction
+    follows it as it is, and does not smooth it.
 
     Attributes
     ----------
@@ -54,11 +55,14 @@ class Decided:
         (t, n): the quantities are the target's times each of these rows in turn.
     follows
         (k, n): standardised functions of W on which the target depends, such as a price.
+    curved
+        Whether it may bend so much in θ that the square of θ̂'s noise adds to its variance.
     """
 
     target: Target
     times: Tensor | None = None
     follows: Tensor | None = None
+    curved: bool = False
 
     def __call__(self, theta: Tensor, rows: slice | Tensor) -> Tensor:
         value = self.target(theta, rows)

@@ -19,7 +19,7 @@ from smdml.exceptions import DataError
 from smdml.findings import Finding, caller_depth
 from smdml.inference.fit import dual_basis
 from smdml.inference.statistic import Statistic
-from smdml.likelihood.quantity import Decided, Target, parameters
+from smdml.likelihood.quantity import Hinted, Target, parameters
 from smdml.targets.context import Context, Quantities
 from smdml.targets.instruments import guarded
 from smdml.targets.user_data import UserData
@@ -177,7 +177,7 @@ def estimate(context: Context, f: UserFunction, by: Groups = None) -> Quantities
     names, target = user_target(f, theta, noise, context.model.parameters.reported, data)
     follows = data.part_due_to_w(target, theta) if context.has_w else None
     average = grouping.average(
-        Decided(lambda theta, rows: target(theta[shown], rows), None, follows)
+        Hinted(lambda theta, rows: target(theta[shown], rows), None, follows, curved=True)
     )
     return grouping.table(average, names, "Average of a Function")
 

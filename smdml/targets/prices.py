@@ -22,7 +22,7 @@ from smdml.findings import Finding
 from smdml.inference.learner import Learner
 from smdml.inference.one_way import OneWay
 from smdml.inference.statistic import Statistic
-from smdml.likelihood.quantity import Decided, Table, Target
+from smdml.likelihood.quantity import Hinted, Table, Target
 from smdml.targets import decisions
 from smdml.targets.context import Context, Decision, Quantities
 from smdml.targets.decisions import Kept, People, Reading
@@ -320,8 +320,8 @@ def _personalised(market: _Market, grouping: Grouping, folds: OneWay) -> tuple[T
         follows = torch.cat([follows, follows.square().clamp_max(9) - 1])
     else:
         follows = _standardised(folds.theta[market.context.fit.constraints.varying.tolist()])
-    decided = Decided(profit, follows=follows)
-    return folds.of_rows(prices), decisions.judged(grouping, folds, decided)
+    hinted = Hinted(profit, follows=follows)
+    return folds.of_rows(prices), decisions.judged(grouping, folds, hinted)
 
 
 def _standardised(values: Tensor) -> Tensor:

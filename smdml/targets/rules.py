@@ -21,7 +21,7 @@ from smdml.findings import Finding
 from smdml.inference.learner import Learner
 from smdml.inference.propensity import propensity
 from smdml.inference.statistic import Statistic
-from smdml.likelihood.quantity import Decided, Target
+from smdml.likelihood.quantity import Hinted, Target
 from smdml.targets import decisions
 from smdml.targets.context import Context, Decision, Quantities
 from smdml.targets.decisions import Kept, People, Reading
@@ -118,7 +118,7 @@ def policy_value(
     else:
         treats = _read(design, rule)
         apart, findings = _examined(context, own, treats)
-        product = Decided(gain, treats[None])
+        product = Hinted(gain, treats[None])
         # A rule that follows the treatment is no function of W, so its gradient must be smoothed.
         targeted = grouping.average(product if apart else lambda *given: product(*given))
     if treats.all():
@@ -146,7 +146,7 @@ def _learnt(
     folds = decisions.one_way(grouping.context, gain, seed)
     on_pieces = folds.on_pieces(gain)
     treats = (on_pieces(folds.theta, slice(None)) > 0).double()
-    value = decisions.judged(grouping, folds, Decided(on_pieces, treats))
+    value = decisions.judged(grouping, folds, Hinted(on_pieces, treats))
     return folds.of_rows(treats[0]), value, folds.learner
 
 

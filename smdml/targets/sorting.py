@@ -16,7 +16,7 @@ from smdml.findings import Finding
 from smdml.inference.learner import Learner
 from smdml.inference.one_way import OneWay
 from smdml.inference.statistic import Statistic
-from smdml.likelihood.quantity import Decided, Table
+from smdml.likelihood.quantity import Hinted, Table
 from smdml.targets import decisions
 from smdml.targets.context import Context, Decision, Quantities
 from smdml.targets.decisions import People, Reading
@@ -93,7 +93,7 @@ def sorted_effects(
         notes.append(Finding("homogeneous", _SAME.format(own.label)))
     else:
         both = Table([folds.on_pieces(effect), lambda theta, _: torch.ones_like(theta[:1])])
-        found = _means(decisions.judged(grouping, folds, Decided(both, members)), groups)
+        found = _means(decisions.judged(grouping, folds, Hinted(both, members)), groups)
     names = [*(f"group {k + 1}" for k in range(groups)), "top - bottom"]
     theta = decisions.learnt_theta(context, folds.learner, design)
     cuts = _cuts(effect(theta, slice(None))[0], context, groups)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from smdml.design import new_design
 from smdml.design.columns import ArrayLike, ColumnLike
@@ -21,11 +19,11 @@ from smdml.exceptions import DataError, SpecificationError
 from smdml.findings import Finding
 from smdml.inference.statistic import Statistic
 from smdml.likelihood.mixed import MixedLikelihood
+from smdml.likelihood.quantity import Hinted
 from smdml.numerics import own_threads
 from smdml.targets.context import Context, Quantities, chosen_outcome
 from smdml.targets.groups import Grouping, Groups
 from smdml.targets.prediction import predict
-from smdml.tuning import Simulation
 
 #: Below this z a variance may be zero, where its root has no valid standard error.
 _LEAST_Z = 1.96
@@ -50,7 +48,7 @@ def tastes(context: Context, by: Groups = None) -> Quantities:
         between = (second - first.square()).where(_follows_w(context)[:, None], 0)
         return torch.cat([first + centre.T, between, within]).ravel()
 
-    found = _widened(grouping.over_people(moments).map(parts), _follows_w(context))
+    found = grouping.over_people(Hinted(moments, curved=True)).map(parts)
     _, between, within = found.value.view(3, size, -1)
     unclear = (within == 0) & (between < _LEAST_Z * found.error.view(3, size, -1)[1])
     clear, spread = ~unclear.any(1), (within + between > 0).all(1)
@@ -64,20 +62,6 @@ def tastes(context: Context, by: Groups = None) -> Quantities:
         notes.append(f"No spread is shown for {left}: it is not random, nor clearly moved by W.")
     shown = _spreads(found, size)[kept.repeat_interleave(grouping.size)]
     return grouping.table(shown, np.compress(kept, names).tolist(), "Tastes", notes)
-
-
-def _widened(found: Statistic, varying: Tensor) -> Statistic:
-    """Add to each variance between values of W the noise that its influence function misses.
-
-    That is the square of the noise in θ̂, which is all the error there is where W explains little.
-    A variance that was judged lost by a far smaller error than that is restored.
-    """
-    (noise, own, _), lost = found.variance.view(3, -1), ~found.sound.view(3, -1)
-    extra = (2 * Simulation.noisy_directions) ** 0.5 * noise.view(len(varying), -1)
-    extra = (extra * varying[:, None]).ravel()
-    lost[1] &= lost[0] | (own > extra**2)
-    columns = pad(extra.diag(), (0, 0, len(extra), len(extra)))
-    return replace(found, root=torch.cat([found.root, columns], 1), lost=lost.ravel())
 
 
 def _spreads(found: Statistic, size: int) -> Statistic:
