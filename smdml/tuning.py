@@ -197,8 +197,8 @@ class Tuning:
     propensity_penalties: tuple[float, float] = (1e-6, 0.5)
     #: A treated row has next to no controls like it where its propensity is within this of one.
     certain_treatment: float = 0.02
-    #: Decisions are learnt on so many folds in a circle, each from the half behind it. More would
-    #: raise that half only from 4/9 towards 1/2.
+    #: Without W, decisions are learnt on so many folds in a circle, each from the half behind it.
+    #: More would raise that half only from 4/9 towards 1/2. With W the folds are the fit's.
     one_way_folds: int = 9
     #: Beside each network stand so many single effects of an input, and so many of their products,
     #: which are fitted in turn so many times. What more would find is left to the network.

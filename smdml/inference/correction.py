@@ -158,6 +158,11 @@ class Correction:
         folds = self.held_out.partition.folds
         return self.remainder.noise_root(f, rows, self.balances[0], folds, self.tuning)
 
+    def alpha(self, f: Target, emphasis: Tensor | None) -> Matrices:
+        """Return the α of the mean of f times any `emphasis` (n,)."""
+        ones = torch.ones_like(self.shares)[:, None]
+        return self.balanced(*self._start(f, ones, None, emphasis))[0]
+
     def inverse_times(self, mean: Matrices) -> Matrices:
         """Return Λ(W)⁻¹ times the `mean` given W of a gradient, which is a first α."""
 
@@ -304,8 +309,11 @@ class Correction:
         values = join_chunks(direct, len(held_out), len(theta))
         return change + float(held_out.units.sampling.mean(values))
 
-    def overlap(self, combinations: Tensor | None) -> Tensor:
-        """Return what `CrossFit.overlap` does, on this split's pieces."""
+    def overlap(self, combinations: Tensor | None = None) -> Tensor:
+        """Return the information at Wᵢ, as a share of its average.
+
+        It is that on each parameter, (p, n), or on each of their linear `combinations` (q, p).
+        """
         varying = self.held_out.coordinates.varying
         axes = self.held_out.coordinates.axes[:, :varying]
         axes = axes if combinations is None else combinations @ axes

@@ -67,14 +67,9 @@ class CrossFit:
             ]
         )
 
-    def overlap(self, combinations: Tensor | None = None) -> Tensor:
-        """Return the information at Wᵢ, as a share of its average.
-
-        It is that on each parameter, (p, n), or on each of their linear `combinations` (q, p).
-        """
-        return mean_of(
-            [c.held_out.partition.collect(c.overlap(combinations)) for c in self.corrections]
-        )
+    def overlap(self) -> Tensor:
+        """Return the information on each parameter at Wᵢ, as a share of its average: (p, n)."""
+        return mean_of([c.held_out.partition.collect(c.overlap()) for c in self.corrections])
 
     def average(
         self,

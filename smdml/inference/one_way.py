@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from smdml.exceptions import DataError
 from smdml.inference.crossfitting import CrossFit
 from smdml.inference.debiased import DebiasedFit
 from smdml.inference.fit import Fit, dual_basis
@@ -43,15 +44,12 @@ class OneWay:
     @classmethod
     @own_threads()
     def of(cls, fit: Fit, f: Target, w: Tensor | None, settings: Network, seed: int) -> OneWay:
-        """Deal the folds, and learn θ for a decision that rests on the target f.
+        """Take the folds, and learn θ for a decision that rests on the target f.
 
         What need not follow `w` (d, n) takes one Newton step, on the folds behind.
         """
-        sampling, rng = fit.sampling, np.random.default_rng([seed, 1])
-        count = min(Tuning().one_way_folds, sampling.n_clusters or len(sampling.weights))
-        count -= 1 - count % 2
-        dealt = Partition.deal(sampling, count, rng)
-        partition = replace(dealt, folds=(folds := OneWayFolds(dealt.folds.codes, count)))
+        partition = _partition(fit, np.random.default_rng([seed, 1]))
+        folds = partition.folds
         sums, sizes = map(folds.training_sums, _fold_sums(fit, partition))
         steps, learner = (sums / sizes[:, None]).T[:, folds.codes], None
         if isinstance(fit, DebiasedFit) and w is not None and (needed := _needed(fit, f)).any():
@@ -145,6 +143,21 @@ class OneWay:
         root = errors[:, None] * axes * variances.clamp_min(0).sqrt()
         further = apart @ root / sizes[:, None, None].sqrt()
         return replace(pooled, value=value, root=torch.cat([pooled.root, *further], 1))
+
+
+def _partition(fit: Fit, rng: np.random.Generator) -> Partition:
+    """Put folds in a circle: with W, those of the fit's first split."""
+    if isinstance(fit, DebiasedFit) and fit.working is not None:
+        dealt = replace(fit.working.splits[0].partition, seed=int(rng.integers(2**62)))
+    else:
+        units = fit.sampling.n_clusters or len(fit.sampling.weights)
+        dealt = Partition.deal(fit.sampling, min(Tuning.one_way_folds, units), rng)
+    if (count := dealt.folds.count) < 3:
+        raise DataError(
+            f"A decision is learnt and judged on three folds or more, not {count}. That needs as "
+            "many rows or clusters, and n_folds= no lower."
+        )
+    return replace(dealt, folds=OneWayFolds(dealt.folds.codes, dealt.folds.count))
 
 
 def _fold_sums(fit: Fit, partition: Partition) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from smdml.inference.coordinates import Coordinates
 from smdml.likelihood.likelihood import Likelihood
+from smdml.network.folds import Folds
 from smdml.network.settings import Network
 from smdml.network.stack import Stack
 from smdml.network.training import Trainer
@@ -64,6 +65,10 @@ class ThetaNetworks:
         )
         coordinates = replace(old, constraints=limits.holding(held, theta.numpy()))
         return replace(self, coordinates=coordinates, constants=u / self.scale)
+
+    def leaving_out(self, fold: int, folds: Folds) -> ThetaNetworks:
+        """Return those of the networks that did not train on one of their `folds`."""
+        return replace(self, stack=self.stack.part((fold - torch.arange(folds.held)) % folds.count))
 
     def u(self, outputs: Tensor) -> Tensor:
         """Return the coordinates (..., r, b) that the stack's `outputs` stand for."""

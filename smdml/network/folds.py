@@ -79,7 +79,7 @@ class Folds:
 class OneWayFolds(Folds):
     """Folds in a circle, of which network k trains on the half behind fold k, and predicts that.
 
-    The `count` is odd, so that of any two folds just one has learnt from the other.
+    Of any two folds, just one learns from the other.
     """
 
     @property
@@ -87,13 +87,14 @@ class OneWayFolds(Folds):
         return 1
 
     @property
-    def behind(self) -> int:
-        """How many folds each network trains on."""
-        return self.count // 2
+    def learns(self) -> Tensor:
+        """(K, K): whether each fold learns from each. Of two that are opposite, the first does."""
+        k = torch.arange(self.count, device=self.codes.device)
+        lag = 2 * ((k[:, None] - k) % self.count)
+        return (lag > 0) & (lag < self.count + (k[:, None] < k))
 
     def trains_on(self, rows: slice | Tensor) -> Iterator[Tensor]:
-        codes = self.codes[rows]
-        return ((k - 1 - codes) % self.count < self.behind for k in range(self.count))
+        return iter(self.learns[:, self.codes[rows]])
 
     def training_sums(self, sums: Tensor) -> Tensor:
-        return torch.stack([sums.roll(1 + lag, 0) for lag in range(self.behind)]).sum(0)
+        return torch.tensordot(self.learns.to(sums), sums, 1)

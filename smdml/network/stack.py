@@ -50,8 +50,8 @@ class Stack(ABC):
             torch.autograd.grad, outputs, weights, materialize_grads=True
         )
 
-    def part(self, networks: slice) -> Stack:
-        """Return some of the networks, sharing their weights."""
+    def part(self, networks: slice | Tensor) -> Stack:
+        """Return some of the networks. A slice of them shares their weights."""
         return replace(self, weights=tuple(weight[networks] for weight in self.weights))
 
     def viewing(self, flat: Tensor) -> Stack:
@@ -158,7 +158,7 @@ class Modules(Stack):
         """A frozen weight has none."""
         return [float(weight.requires_grad) for weight in self.module.parameters()]
 
-    def part(self, networks: slice) -> Stack:
+    def part(self, networks: slice | Tensor) -> Stack:
         initial = tuple(weight[networks] for weight in self.initial)
         return Modules(super().part(networks).weights, self.module, initial)
 

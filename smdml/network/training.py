@@ -42,7 +42,8 @@ class Trainer:
     `x` (d, n) holds the inputs and `irrelevance` (K, 1, d) their screening. `weights` (n,) have
     mean one, and `size` is the effective number of observations. `tick` is called at each check of
     the held-out loss. Rows with the same code in `groups` come side by side in every batch.
-    A `large` sample has a schedule of its own.
+    A `large` sample has a schedule of its own. In training, each network's outputs are added to its
+    own `offsets` (K, o, n).
     """
 
     x: Tensor
@@ -55,6 +56,7 @@ class Trainer:
     tuning: Tuning
     groups: Tensor | None = None
     large: bool = False
+    offsets: Tensor | None = None
 
     def checked_rows(self, outputs: int) -> Tensor:
         """Return the rows whose held-out loss decides when to stop: all, or a fixed budget."""
@@ -141,6 +143,9 @@ class Trainer:
             count, own = len(own), own.ravel()
             x = self._by_row.index_select(0, own).view(count, -1, len(self.x)).mT
             outputs, backward = some.differentiated(x)
+            if self.offsets is not None:
+                places = own.view(count, 1, -1).expand_as(outputs)
+                outputs = outputs + self.offsets[task[0]].gather(2, places)
             with torch.enable_grad():
                 outputs = outputs.transpose(0, 1).flatten(1).requires_grad_()
                 total = loss(outputs, own) @ self.weights.index_select(0, own)

@@ -117,11 +117,9 @@ def costs(design: Design, cost: ColumnLike) -> Tensor:
 
 def one_way(context: Context, f: Target, seed: int | None) -> OneWay:
     """Return the one-way folds for a decision that rests on f; by default, by the fit's seed."""
-    sampling, (settings, own) = context.fit.sampling, context.training
+    settings, own = context.training
     if not (seed is None or (isinstance(seed, int | np.integer) and seed >= 0)):
         raise SpecificationError(f"seed={seed!r} must be a whole number, and not negative.")
-    if (units := sampling.n_clusters or len(sampling.weights)) < 3:
-        raise DataError(f"A decision is learnt and judged on three folds or more, not {units}.")
     w = None if context.design.w is None else torch.tensor(context.design.w)
     return OneWay.of(context.fit, f, w, settings, own if seed is None else int(seed))
 
