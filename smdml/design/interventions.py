@@ -9,6 +9,7 @@ import numpy as np
 
 from smdml.design.columns import Label
 from smdml.design.design import Design
+from smdml.design.layouts import Wide
 from smdml.design.wording import listing, suggestion
 from smdml.exceptions import SpecificationError
 
@@ -40,6 +41,16 @@ class Variable:
     def label(self, design: Design) -> str:
         j = self.alternative
         return self.name if j is None else f"{self.name}[{design.alternatives[j]}]"
+
+    def columns(self, design: Design) -> list[str]:
+        """Return the data's columns that hold it; in wide data, those of no other alternative."""
+        layout, j = design.recipe.layout, self.alternative
+        origins = layout.varying.get(self.name, ()) if isinstance(layout, Wide) else ()
+        if j is None or not isinstance(layout, Wide):
+            return [own for own in origins or [self.name] if isinstance(own, str)]
+        return [
+            own for own in origins[j : j + 1] if isinstance(own, str) and origins.count(own) == 1
+        ]
 
     def cells(self, design: Design) -> np.ndarray:
         """Mark the variable's own cells."""

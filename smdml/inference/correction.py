@@ -144,19 +144,9 @@ class Correction:
         # Values take less room than derivatives, so their chunks are longer.
         list(map_chunks(add_values, n, min(size * terms.shape[1], 4 * terms.shape[1] + size)))
         drift = partial(self._drift, f, weighted, gradient, alpha)
-        if not (isinstance(f, Hinted) and f.curved):
+        if not (isinstance(f, Hinted) and f.curved and self.balances):
             return Corrected(terms, imbalance, drift)
-        some = slice(None, None, 1 + n // _NOISE_ROWS)
-        mean = held_out.units.sampling[some].mean
-        noise = partial(self.squared_noise, lambda theta: mean(value(theta, some)), some)
-        return Corrected(terms, imbalance, drift, noise)
-
-    def squared_noise(self, f: Callable[[Tensor], Tensor], rows: slice = slice(None)) -> Tensor:
-        """Return `Remainder.noise_root` of the mean f(θ) over these `rows`."""
-        if self.remainder is None or not self.balances:
-            return f(self.held_out.theta[:, rows])[:, None][:, :0]
-        folds = self.held_out.partition.folds
-        return self.remainder.noise_root(f, rows, self.balances[0], folds, self.tuning)
+        return Corrected(terms, imbalance, drift, partial(self._squared_noise, value))
 
     def alpha(self, f: Target, emphasis: Tensor | None) -> Matrices:
         """Return the α of the mean of f times any `emphasis` (n,)."""
@@ -288,6 +278,18 @@ class Correction:
         both = self._given_also(ranks)
         fits, width = (both(dual.__getitem__), self.given_w(dual.__getitem__)), len(both.factor)
         return join_chunks(lambda rows: fits[0](rows) - fits[1](rows), len(dual), width, 0)
+
+    def _squared_noise(self, value: Callable[[Tensor, slice], Tensor]) -> Tensor:
+        """Return a root of the variance that the square of θ̂'s error gives the mean of `value`.
+
+        The remainder removes only the error that its stiff step can see. So the noise is that of a
+        step with the balance's own ridge, which is how much error the data cannot rule out.
+        """
+        held_out, some = self.held_out, slice(None, None, 1 + len(self.held_out) // _NOISE_ROWS)
+        mean, tuning = held_out.units.sampling[some].mean, replace(self.tuning, stiffness=1.0)
+        loose = Remainder.of(held_out, self.scores[:, 0], self.balances[0], tuning)
+        given = some, self.balances[0], held_out.partition.folds, tuning
+        return loose.noise_root(lambda theta: mean(value(theta, some)), *given)
 
     def _drift(
         self, f: Target, dual: Tensor, gradient: Matrices, alpha: Matrices, k: int, reach: float

@@ -27,7 +27,11 @@ def with_weak_noise(fit: Fit) -> Fit:
     if not isinstance(fit, DebiasedFit) or min(f_statistics(fit)[1]) >= Tuning.ample_f:
         return fit
     assert fit.working is not None
-    root = fit.working.corrections[0].squared_noise(partial(_step, fit.working.corrections[0]))
+    correction = fit.working.corrections[0]
+    if correction.remainder is None or not correction.balances:
+        return fit
+    given = correction.balances[0], correction.held_out.partition.folds, correction.tuning
+    root = correction.remainder.noise_root(partial(_step, correction), slice(None), *given)
     found = replace(fit.coefficients, root=torch.cat([fit.coefficients.root, root], 1))
     return replace(fit, coefficients=found, anchored=True)
 

@@ -10,7 +10,7 @@ import torch
 
 from smdml.design import Column, Design
 from smdml.design.absorption import parameters_absorbed
-from smdml.design.clusters import Clusters, clusters
+from smdml.design.clusters import clusters
 from smdml.design.columns import ColumnLike
 from smdml.design.inputs import FREQ_WEIGHTS, WEIGHTS, one_or_several
 from smdml.design.lookups import fetch
@@ -104,29 +104,25 @@ class Errors:
             codes = [*found.codes, None][:2] + [found.strata]
             first, second, strata = (x if x is None else torch.tensor(x).long() for x in codes)
             sampling = replace(sampling, clusters=first, crossed=second, strata=strata)
-        inflation = self._inflation(design, sampling, found, free, least_squares and not with_w)
-        if with_w and design.recipe.absorbed and self.kind != "HC1":
-            # Out of fold or not, the residuals have been fitted by the effects.
-            n, absorbed = (
-                float(counts.sum()),
-                parameters_absorbed(design, found.codes if found else []),
-            )
-            inflation = (n - 1) / (n - absorbed)
+        absorbed = parameters_absorbed(design, found.codes if found else [])
+        inflation = self._inflation(sampling, free, absorbed, least_squares, with_w)
         return replace(sampling, inflation=inflation), None if found is None else found.ids
 
     def _inflation(
-        self, design: Design, sampling: Sampling, found: Clusters | None, free: int, custom: bool
+        self, sampling: Sampling, free: int, absorbed: int, least_squares: bool, with_w: bool
     ) -> float:
-        """Return the factor of HC1, or the one that is the `custom` in least squares."""
-        n = float(sampling.counts.sum())
-        k = free + parameters_absorbed(design, found.codes if found else [])
+        """Return the factor of HC1, or the one that is the custom in least squares."""
+        n, k, custom = float(sampling.counts.sum()), free + absorbed, least_squares and not with_w
         if (custom or self.kind == "HC1") and n <= k:
             raise DataError(
                 f"{count(n)} are too few for {count(k, 'coefficient')} and their errors."
             )
         if self.kind == "HC1" or (custom and self.kind == "nonrobust"):
             return n / (n - k)
-        scaled = custom and found and self.strata is None and not sampling.jackknife
+        if with_w and absorbed:
+            # Out of fold or not, the residuals have been fitted by the effects.
+            return (n - 1) / (n - absorbed)
+        scaled = custom and self.groups and self.strata is None and not sampling.jackknife
         return (n - 1) / (n - k) if scaled else 1.0
 
 

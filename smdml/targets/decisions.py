@@ -11,10 +11,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from smdml.design import Design, lookup, new_design
+from smdml.design import Design, new_design
 from smdml.design.columns import ArrayLike, ColumnLike, Label
 from smdml.design.interventions import Variable
 from smdml.design.layouts import Long
+from smdml.design.lookups import fetch
 from smdml.design.source import Source
 from smdml.design.wording import listing
 from smdml.exceptions import DataError, SpecificationError
@@ -107,12 +108,28 @@ def one_treatment(design: Design, name: str, alt: Label) -> tuple[Treatment, Lab
     return found[0], alt
 
 
-def costs(design: Design, cost: ColumnLike) -> Tensor:
-    """Return each row's `cost`, (n,)."""
-    values = lookup(design, cost, "cost").column.numbers()
-    if not np.isfinite(values).all():
-        raise DataError("cost= must be finite.")
-    return torch.tensor(values)
+def costs(design: Design, variable: Variable, cost: ColumnLike) -> Tensor:
+    """Return each fitted row's `cost`, (n,)."""
+    if isinstance(cost, str) and cost in design.raw.y:
+        raise DataError(f"cost={cost!r} is the outcome. A cost must be known before the decision.")
+    values = _costs(design, variable, cost)
+    if count := int((~values.isfinite()).sum()):
+        raise DataError(f"cost= must be finite, but is missing or infinite in {count} rows.")
+    return values
+
+
+def _costs(design: Design, variable: Variable, cost: ColumnLike) -> Tensor:
+    """Return the costs with NaN for gaps. In long data they are the `variable`'s alternative's."""
+    layout, source, j = design.recipe.layout, design.raw.source, variable.alternative
+    by_row = isinstance(cost, str) or np.size(cost) in (len(source.given), len(source.rows))
+    if not isinstance(layout, Long) or j is None or source.owner is None or not by_row:
+        return torch.tensor(fetch(design, cost, "cost").numbers())
+    own = (source.read(layout.alt, layout.alt).series() == design.alternatives[j]).to_numpy(
+        bool, na_value=False
+    )
+    values = np.where(variable.cases(design), np.nan, 0)
+    values[source.owner[own]] = source.read(cost, "cost").numbers()[own]
+    return torch.from_numpy(np.where(variable.cases(design), values, 0))
 
 
 def one_way(context: Context, f: Target, seed: int | None) -> OneWay:
@@ -194,7 +211,7 @@ class People:
             new = new_design(context.model.design, data, self.w, avail=self.avail, inputs=inputs)
             values = np.zeros(0)
             if len(new.design):
-                own = torch.tensor(new.design.raw.source.fetch(cost, "cost").numbers())
+                own = _costs(new.design, variable, cost)
                 theta = learnt_theta(context, learner, new.design)
                 found = decide(new.design, theta, own.nan_to_num())
                 values = found.double().where(own.isfinite(), torch.nan).numpy()
@@ -209,9 +226,10 @@ class People:
     def _filled(
         self, design: Design, variable: Variable, stand_ins: Sequence[Label]
     ) -> list[ArrayLike]:
-        layout, name = design.recipe.layout, variable.name
-        if design.formula is None or not (layout is None or isinstance(layout, Long)):
+        layout, columns = design.recipe.layout, variable.columns(design)
+        if design.formula is None or len(columns) != 1:
             return [self.data]
+        (name,) = columns
         frame = Source.of_frame(self.data).frame
         assert frame is not None
         known = frame.get(name, pd.Series(None, frame.index, object)).astype(object)

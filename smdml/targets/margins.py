@@ -104,19 +104,11 @@ def _with_set_columns(
     filled = {
         column: own[0]
         for key, own in values.items()
-        for column in _columns(fitted, key)
+        for column in key.columns(fitted)
+        if key.alternative is None or isinstance(recipe.layout, Wide)
         if column not in needed and (column not in frame or frame[column].isna().to_numpy().all())
     }
     return frame.assign(**filled)
-
-
-def _columns(design: Design, variable: Variable) -> list[str]:
-    """Return the data's columns that hold the `variable`, and no other alternative's."""
-    layout, j = design.recipe.layout, variable.alternative
-    origins = layout.varying.get(variable.name, ()) if isinstance(layout, Wide) else ()
-    if j is None:
-        return [own for own in origins or [variable.name] if isinstance(own, str)]
-    return [own for own in origins[j : j + 1] if isinstance(own, str) and origins.count(own) == 1]
 
 
 def _settings(

@@ -181,7 +181,7 @@ def optimal_price(
     variable = Variable.named(context.design, price)
     variable, alt = decisions.one_alternative(context.design, variable, alt)
     reading, design, text = Reading.of(context, which, alt, inputs)
-    paid, limits = decisions.costs(design, cost), _limits(context, variable, within)
+    paid, limits = decisions.costs(design, variable, cost), _limits(context, variable, within)
     market, grouping = (
         _Market(context, design, reading, variable, paid, limits),
         Grouping.of(context, by),

@@ -108,7 +108,7 @@ def policy_value(
         raise SpecificationError(f"worth={worth!r} must be a finite number other than zero.")
     given = rule if isinstance(rule, str) else rule is not None
     decision = Rule(None, reading, own, decisions.kept(cost), float(worth), given)
-    grouping, paid = Grouping.of(context, by), decisions.costs(design, cost)
+    grouping, paid = Grouping.of(context, by), decisions.costs(design, own.variable, cost)
     gain = decision.gain(context, design, paid, fitted=True)
     everyone, findings = grouping.average(gain), list[Finding]()
     if rule is None:

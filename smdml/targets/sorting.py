@@ -72,7 +72,7 @@ def sorted_effects(
     alt
         The alternative or level whose probability is the outcome, where there are several.
     seed
-        For the folds on which the groups are learnt; by default the fit's.
+        For the random draws in learning the groups; by default the fit's.
     which, by, **inputs
         As in `get_margeff`. The groups are those of the whole sample, also with `by`.
     """

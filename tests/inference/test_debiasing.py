@@ -220,3 +220,14 @@ def test_a_step_in_a_large_sample_is_placed_on_all_of_its_rows():
     signals, ones = Signals.tamed(0.4 * (w > 0.3) + noise, 1), torch.ones_like(w[0])
     step, *_ = find_expansions(w, signals, Sampling(ones, ones), Tuning())
     assert ((w > step.threshold) != (w > 0.3)).sum() < 150
+
+
+def test_only_a_curved_function_of_theta_has_noise_of_second_order():
+    rng = np.random.default_rng(5)
+    data = pd.DataFrame(rng.normal(size=(1500, 4)), columns=["y", "t", "a", "b"])
+    results = smf.ols("y ~ t | a + b", data).fit(n_rep=1)
+    found = results.estimate(lambda theta: {"line": theta["t"], "square": theta["t"] ** 2})
+    assert found.bse["line"] == pytest.approx(results.bse["t"])
+    # At θ = 0 the square has no first-order error. The mean and two slopes give √6 of these.
+    assert found.bse["square"] > 6**0.5 * results.bse["t"] ** 2
+    assert abs(found.tvalues["square"]) < 3

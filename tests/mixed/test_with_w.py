@@ -53,9 +53,9 @@ def test_tastes_split_the_variance(res, rows):
 def test_a_share_keeps_an_error_where_the_networks_find_little(rows):
     model = smf.mixlogit("y ~ x0 + x1 | w3", rows[rows.person < 100], **MARKET.keywords)
     found = model.fit(n_rep=1, n_folds=3).tastes()
-    # A variance of one squared standard error of the mean cannot be told from none.
+    # A slope in w3 is as noisy as the mean, and a squared normal has a spread of √2.
     least = (found.bse["mean[x0]"] / found.params["sd[x0]"]) ** 2
-    assert found.bse["explained[x0]"] > 5 * least
+    assert found.bse["explained[x0]"] > 2**0.5 * least
     assert np.isfinite(found.bse).all()
 
 

@@ -313,3 +313,19 @@ def test_arrays_decide_as_the_formula_does(market):
     one, other = fits[0].optimal_price("x1", cost=1), fits[1].optimal_price("price", cost=1)
     assert_allclose(one.summary_frame(), other.summary_frame(), rtol=1e-6)
     assert_allclose(one.assign(exog[:5]), other.assign(market[:5]))
+
+
+def test_a_seller_has_its_own_cost_and_needs_no_present_price():
+    rng = np.random.default_rng(4)
+    prices, cost = rng.uniform(1, 6, (2, 900)), rng.uniform(0.5, 1.5, 900)
+    wide = pd.DataFrame({"price_a": prices[0], "price_b": prices[1], "mc_a": cost, "mc_b": 9.0})
+    wide["y"] = np.array(["a", "b"])[rng.gumbel(-prices).argmax(0)]
+    long = pd.wide_to_long(wide.reset_index(), ["price", "mc"], "index", "alt", "_", ".")
+    long = long.reset_index().assign(y=lambda own: own.y == own.alt)
+    one = smf.clogit("y ~ price", wide).fit().optimal_price("price", "mc_a", alt="a")
+    res = smf.clogit("y ~ price", long, case="index", alt="alt").fit()
+    other = res.optimal_price("price", "mc", alt="a")
+    assert_allclose(other.params, one.params, rtol=1e-6)
+    assert_allclose(other.assign(long), one.assign(wide[["price_b", "mc_a"]]))
+    with pytest.raises(DataError, match="is the outcome"):
+        res.optimal_price("price", "y", alt="a")
