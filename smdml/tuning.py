@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -257,6 +257,11 @@ class Tuning:
     market_evidence: tuple[float, float] = (1.2, 0.2)
     #: A part needs so many rows, in so many clusters, for its standard error to mean something.
     least_part: tuple[int, int] = (30, 10)
+
+    def for_shares(self, units: float) -> Tuning:
+        """Return the limits on a term of the likelihood as limits on each of the `units` in it."""
+        limits = self.damped_gain / units, self.trusted_variance / units
+        return replace(self, damped_gain=limits[0], trusted_variance=limits[1])
 
 
 class Simulation:

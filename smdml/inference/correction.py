@@ -89,6 +89,7 @@ class Correction:
     def of(cls, held_out: HeldOut, inverse: InverseNetworks, tuning: Tuning) -> Correction:
         """Run the stages that do not depend on the target."""
         units, coordinates, n = held_out.units, held_out.coordinates, len(held_out)
+        tuning = tuning.for_shares(units.likelihood.sharing)
         outputs = held_out.partition.folds.out_of_fold(inverse.stack, units.x)
         root = cached_rows(
             lambda r: inverse.root(outputs[:, r], coordinates), n, coordinates.size**2

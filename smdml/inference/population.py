@@ -29,7 +29,6 @@ from smdml.likelihood.likelihood import Likelihood
 from smdml.likelihood.quantity import Target, gradient_along
 from smdml.network.folds import Folds
 from smdml.numerics import COSTLY_VALUES, cached_rows, join_chunks, own_threads
-from smdml.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -49,16 +48,15 @@ class Visitors:
 
     @classmethod
     def of(
-        cls,
-        fitted: Correction,
-        inverse: InverseNetworks,
-        x: Tensor,
-        weights: Tensor,
-        tuning: Tuning,
+        cls, fitted: Correction, inverse: InverseNetworks, x: Tensor, weights: Tensor
     ) -> Visitors:
         """Evaluate the split's networks and features at the people's inputs `x` (d, m)."""
         held_out, people, own = fitted.held_out, len(weights), fitted.balances[0]
-        count, coordinates = held_out.partition.folds.count, held_out.coordinates
+        count, coordinates, tuning = (
+            held_out.partition.folds.count,
+            held_out.coordinates,
+            fitted.tuning,
+        )
         copies = min(math.ceil(tuning.population_rows / people), count)
         source = torch.arange(people).repeat(copies)
         first = torch.randperm(people, generator=torch.Generator().manual_seed(0))
@@ -132,7 +130,7 @@ class TransportedFit(DebiasedFit):
     @cached_property
     def _visitors(self) -> list[Visitors]:
         assert self.working is not None
-        given = self.x, self.sampling.weights, self.working.tuning
+        given = self.x, self.sampling.weights
         pairs = zip(self.working.corrections, self.working.splits, strict=True)
         return [Visitors.of(correction, split.inverse, *given) for correction, split in pairs]
 

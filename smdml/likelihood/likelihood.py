@@ -115,6 +115,11 @@ class Likelihood(ABC):
         return None
 
     @property
+    def sharing(self) -> float:
+        """How many units, on average over them, have one θ and take equal shares of one term."""
+        return 1.0
+
+    @property
     def emphasis(self) -> Tensor | None:
         """Each unit's weight (n,) in an average of θ, where θ belongs to groups of unequal size."""
         return None

@@ -81,6 +81,10 @@ class MixedLikelihood(IndexLikelihood):
         return self.owners if self.panel else None
 
     @property
+    def sharing(self) -> float:
+        return float((1 / self._shares).mean())
+
+    @property
     def emphasis(self) -> Tensor | None:
         lengths = self.histories.lengths
         return None if (lengths == lengths[:1]).all() else self._shares
