@@ -25,6 +25,7 @@ _KINDS: list[tuple[Callable[[Tensor], Tensor], int, float]] = [
     (lambda u: u.clamp_max(0), 5, 0.08),
     (lambda u: u.abs(), 5, 0.08),
 ]
+_KNOT_GRID = 64
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Shapes:
         dummy = (ordered.diff() > 0).sum(1, keepdim=True) < 2
         for kind, (_, count, weight) in enumerate(_KINDS):
             knots = ordered[:, torch.arange(1, count + 1) * ordered.shape[1] // (count + 1)]
+            # Rounded, so that a saved rule holds no one's own value.
+            knots = (knots * _KNOT_GRID).ceil() / _KNOT_GRID
             new = (knots.diff(prepend=knots[:, :1] - 1) > 0) & (~dummy | (kind == 0))
             inputs = new.nonzero()[:, 0]
             prior = weight / new.sum(1)[inputs]
