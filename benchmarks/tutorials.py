@@ -17,7 +17,11 @@ def summarise(rows):
 
 def main():
     args = study.parser(__doc__, runs=3).parse_args()
-    cases = [{"design": design, "method": method} for design in TUTORIALS for method in METHODS]
+    cases = [
+        {"design": design, "size": 0, "method": method, "paired": 0}
+        for design in TUTORIALS
+        for method in METHODS
+    ]
     rows = study.collect(coverage.estimates, cases, args)
     table = study.report(rows, ["design", "method"], summarise)
     seconds = table.pivot(index="design", columns="method", values="seconds").reindex(
