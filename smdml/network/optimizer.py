@@ -16,14 +16,15 @@ class Optimizer:
     """AdamW with Nesterov's momentum on one flat vector, so that a step is a few operations.
 
     torch's own takes a second to import, which is longer than a small fit. `irrelevance`
-    (K, 1, d) comes from screening, and `size` is the effective number of observations.
+    (K, 1, d) comes from screening, and `size` is the effective number of observations. The trainer
+    keeps a moving `average` of the weights here.
     """
 
     def __init__(
-        self, start: Stack, settings: Network, irrelevance: Tensor, size: float, tuning: Tuning
+        self, start: Stack, irrelevance: Tensor, settings: Network, size: float, tuning: Tuning
     ) -> None:
         self.flat = torch.cat([weight.ravel() for weight in start.weights])
-        self.stack = start.viewing(self.flat)
+        self.stack, self.average = start.viewing(self.flat), self.flat.clone()
         pairs = zip(start.weights, start.rates, strict=True)
         self.rates = torch.cat([torch.full_like(weight.ravel(), rate) for weight, rate in pairs])
         self.pace(settings.learning_rate, settings.weight_decay)
@@ -58,10 +59,10 @@ class Optimizer:
         """Set the learning rate and the weight decay of the steps to come."""
         self.rate, self.shrinkage = rate, 1 - rate * decay * self.rates.sign()
 
-    def adapt(self, average: Stack) -> None:
+    def adapt(self) -> None:
         """Raise the penalty on inputs whose weights have stayed small: an adaptive lasso."""
-        if average.entry is not None:
-            norms = _norms(average.entry)
+        if (entry := self.stack.viewing(self.average).entry) is not None:
+            norms = _norms(entry)
             factor = (self.pivot * norms.amax(2, True) / norms) ** self.power
             self.penalty = self.group_lasso * factor.minimum(self.ceiling)
 

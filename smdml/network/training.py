@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count as counting
 from itertools import islice
@@ -101,26 +101,33 @@ class Trainer:
         """
         epoch, task_rows = max(len(self.weights) // self._full_batch, 20), self._task_rows(outputs)
         start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
-        optimizer = Optimizer(start, settings, self.irrelevance, self.size, self.tuning)
-        average, batches = optimizer.flat.clone(), self._batches(self.batch_size(outputs))
+        batches, tuning = self._batches(self.batch_size(outputs)), self.tuning
         shares = even_slices(len(start), max(task_rows // self.batch_size(outputs), 1))
-        tasks = [(networks, optimizer.stack.part(networks)) for networks in shares]
-        steps, window, tuning = min(epoch // 2, 20 + epoch // 10), epoch / 2, self.tuning
+        given = settings, self.size, tuning
+        tasks = [(own, Optimizer(start.part(own), self.irrelevance[own], *given)) for own in shares]
+        steps, window = min(epoch // 2, 20 + epoch // 10), epoch / 2
         if annealed := self.large and settings.module is None:
             steps = window = _CHECKED_AFTER // self._full_batch
-        for check in counting(1):
-            yield start.viewing(average.clone())
+
+        # The networks share nothing, so threads need to meet only at the checks.
+        def run(task: tuple[slice, Optimizer], check: int, rows: list[Tensor]) -> None:
+            networks, optimizer = task
             if annealed:
                 rate = tuning.large_rate / (1 + optimizer.steps / tuning.halving_steps)
                 optimizer.pace(
                     rate * settings.learning_rate, tuning.large_decay * settings.weight_decay
                 )
-            for rows in islice(batches, steps):
-                optimizer.step(self._gradient(tasks, loss, rows))
-                average.lerp_(optimizer.flat, 1 / max(window, optimizer.steps / 5.5))
-            self.tick()
+            for batch in rows:
+                optimizer.step(self._gradient(optimizer.stack, networks, loss, batch[networks]))
+                optimizer.average.lerp_(optimizer.flat, 1 / max(window, optimizer.steps / 5.5))
             if check >= tuning.first_adaptation:
-                optimizer.adapt(start.viewing(average))
+                optimizer.adapt()
+
+        for check in counting(1):
+            parts = (own.stack.viewing(own.average).weights for _, own in tasks)
+            yield replace(start, weights=tuple(map(torch.cat, zip(*parts, strict=True))))
+            list(map_threads(partial(run, check=check, rows=list(islice(batches, steps))), tasks))
+            self.tick()
 
     @property
     def _full_batch(self) -> int:
@@ -135,25 +142,19 @@ class Trainer:
             return min(most, math.ceil(self.folds.count / 2) * batch)
         return most
 
-    def _gradient(self, tasks: Sequence[tuple[slice, Stack]], loss: Loss, rows: Tensor) -> Tensor:
-        """Return the flat gradient of each network's total loss on its own `rows` (K, b)."""
-
-        def gradients(task: tuple[slice, Stack]) -> Sequence[Tensor]:
-            own, some = rows[task[0]], task[1]
-            count, own = len(own), own.ravel()
-            x = self._by_row.index_select(0, own).view(count, -1, len(self.x)).mT
-            outputs, backward = some.differentiated(x)
-            if self.offsets is not None:
-                places = own.view(count, 1, -1).expand_as(outputs)
-                outputs = outputs + self.offsets[task[0]].gather(2, places)
-            with torch.enable_grad():
-                outputs = outputs.transpose(0, 1).flatten(1).requires_grad_()
-                total = loss(outputs, own) @ self.weights.index_select(0, own)
-            (gradient,) = torch.autograd.grad(total, outputs)
-            return backward(gradient.view(len(gradient), count, -1).transpose(0, 1).contiguous())
-
-        parts = map_threads(gradients, tasks)
-        return torch.cat([part.ravel() for same in zip(*parts, strict=True) for part in same])
+    def _gradient(self, stack: Stack, networks: slice, loss: Loss, rows: Tensor) -> Tensor:
+        """Return the flat gradient of some `networks`' total loss on their own `rows` (k, b)."""
+        count, own = len(rows), rows.ravel()
+        x = self._by_row.index_select(0, own).view(count, -1, len(self.x)).mT
+        outputs, backward = stack.differentiated(x)
+        if self.offsets is not None:
+            outputs = outputs + self.offsets[networks].gather(2, rows[:, None].expand_as(outputs))
+        with torch.enable_grad():
+            outputs = outputs.transpose(0, 1).flatten(1).requires_grad_()
+            total = loss(outputs, own) @ self.weights.index_select(0, own)
+        (gradient,) = torch.autograd.grad(total, outputs)
+        parts = backward(gradient.view(len(gradient), count, -1).transpose(0, 1).contiguous())
+        return torch.cat([part.ravel() for part in parts])
 
     @cached_property
     def _by_row(self) -> Tensor:
