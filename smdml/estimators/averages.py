@@ -102,7 +102,10 @@ def reported(fit: DebiasedFit, tuning: Tuning) -> DebiasedFit:
         return replace(fit, coefficients=found, anchored=anchored)
     networks = tuple(own.holding(found.value) for own in fit.predictor.networks)
     theta, absorbed = fit.working.theta(networks), _absorbed_noise(fit, tuning)
-    plugin = fit.mean_theta(theta).where(torch.from_numpy(limits.varying), found.value)
+    varying = torch.from_numpy(limits.varying)
+    # A constant is one number exactly, whatever the rounding in each row.
+    theta = theta.where(varying[:, None], found.value[:, None])
+    plugin = fit.mean_theta(theta).where(varying, found.value)
     return replace(
         fit,
         coefficients=replace(

@@ -21,7 +21,7 @@ class Optimizer:
     """
 
     def __init__(
-        self, start: Stack, irrelevance: Tensor, settings: Network, size: float, tuning: Tuning
+        self, start: Stack, settings: Network, irrelevance: Tensor, size: float, tuning: Tuning
     ) -> None:
         self.flat = torch.cat([weight.ravel() for weight in start.weights])
         self.stack, self.average = start.viewing(self.flat), self.flat.clone()

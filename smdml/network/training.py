@@ -103,8 +103,10 @@ class Trainer:
         start = untrained(settings, self.folds.count, len(self.x), outputs, self.generator)
         batches, tuning = self._batches(self.batch_size(outputs)), self.tuning
         shares = even_slices(len(start), max(task_rows // self.batch_size(outputs), 1))
-        given = settings, self.size, tuning
-        tasks = [(own, Optimizer(start.part(own), self.irrelevance[own], *given)) for own in shares]
+        tasks = [
+            (own, Optimizer(start.part(own), settings, self.irrelevance[own], self.size, tuning))
+            for own in shares
+        ]
         steps, window = min(epoch // 2, 20 + epoch // 10), epoch / 2
         if annealed := self.large and settings.module is None:
             steps = window = _CHECKED_AFTER // self._full_batch
